@@ -1,0 +1,121 @@
+"""The catalog that ships with the package."""
+
+from functools import cache
+
+from gpu_setup.model import Build
+from gpu_setup.tables import Row, table
+from gpu_setup.text import numbers
+
+
+@cache
+def _releases() -> dict[tuple[str, str], Row]:
+    return {(row["torch"], row["platform"]): row for row in table("releases")}
+
+
+def platforms() -> set[str]:
+    return {platform for _, platform in _releases()}
+
+
+def release(version: str, platform: str) -> Row:
+    """A release's facts. One that the catalog lacks borrows those of the nearest older release."""
+    if exact := _releases().get((version, platform)):
+        return exact
+    rows = [row for row in table("releases") if row["platform"] == platform] or table("releases")
+    return next((row for row in reversed(rows) if numbers(row["torch"]) <= numbers(version)), rows[0])
+
+
+def default_flavour(version: str, platform: str) -> str | None:
+    """The flavour behind a wheel with no +suffix, where that is known."""
+    if not platform.startswith("linux"):
+        return "cpu"
+    row = _releases().get((version, platform))
+    return row["default_flavour"] if row else None
+
+
+def new_build(version: str, flavour: str, platform: str, index: str, basis: str) -> Build:
+    """A build with what its release implies, and no targets yet."""
+    facts = release(version, platform)
+    return Build(
+        version,
+        flavour,
+        platform,
+        index,
+        min_os=facts["min_os"],
+        mps_os=facts["mps_os"],
+        numpy1=bool(facts["numpy1"]),
+        basis=basis,
+    )
+
+
+@cache
+def every_build(platform: str) -> tuple[Build, ...]:
+    """Oldest first, those that nobody has seen published included."""
+    found = []
+    for row in table("builds"):
+        if row["platform"] == platform:
+            facts = release(row["torch"], platform)
+            found.append(
+                Build(
+                    row["torch"],
+                    row["flavour"],
+                    platform,
+                    row["index"],
+                    tuple(row["targets"].split()),
+                    tuple(row["ptx"].split()),
+                    tuple((row["pythons"] or facts["pythons"]).split()),
+                    row["min_os"] or facts["min_os"],
+                    facts["mps_os"],
+                    bool(facts["numpy1"]),
+                    row["basis"],
+                )
+            )
+    return tuple(found)
+
+
+def builds(platform: str) -> list[Build]:
+    return [build for build in every_build(platform) if build.basis != "unseen"]
+
+
+def find(version: str, flavour: str, platform: str) -> Build | None:
+    return next((b for b in every_build(platform) if (b.version, b.flavour) == (version, flavour)), None)
+
+
+def companion_versions(project: str, build: Build) -> list[str]:
+    """The versions of torchvision or torchaudio made for a build's release, oldest first."""
+    return release(build.version, build.platform)[project].split()
+
+
+def is_known_companion(project: str, version: tuple[int, ...]) -> bool:
+    return version <= max(numbers(known) for row in table("releases") for known in row[project].split())
+
+
+def faults(build: Build, target: str) -> list[Row]:
+    """The rows of data/faults.tsv that apply to this target on this build."""
+    rows = [row for row in table("faults") if row["backend"] == build.backend and target in row["target"].split()]
+    toolkit = ".".join(map(str, build.toolkit)) or "0"
+    return [
+        row
+        for row in rows
+        if _within(build.version, row["torch"])
+        and _within(toolkit, row["toolkit"])
+        and (not row["where"] or {build.index, build.platform} & set(row["where"].split()))
+    ]
+
+
+def _within(version: str, bounds: str) -> bool:
+    """Checks bounds such as ">=6.4,<7.3" or "==6.0.*", sparing `detect` the import of packaging."""
+    value = numbers(version)
+    for bound in filter(None, bounds.split(",")):
+        limit = numbers(bound.lstrip("<>="))
+        if not {">": value >= limit, "<": value < limit, "=": value[: len(limit)] == limit}[bound[0]]:
+            return False
+    return True
+
+
+def index_url(name: str, flavour: str, mirror: str | None = None) -> str | None:
+    """Where a publisher keeps a flavour. A mirror stands for PyTorch's index and rules out AMD's."""
+    urls = {row["name"]: row["url"] for row in table("indexes")}
+    if name.startswith("amd"):
+        return None if mirror else urls[name]
+    root = urls[name].replace(urls["pytorch"], mirror.rstrip("/")) if mirror else urls[name]
+    return f"{root}/{flavour}".rstrip("/")

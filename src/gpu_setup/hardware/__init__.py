@@ -1,0 +1,1 @@
+"""What is known of GPUs and their drivers, whichever machine they are in."""

@@ -1,0 +1,56 @@
+"""From a PCI id to a GPU."""
+
+from gpu_setup.hardware import amd, nvidia
+from gpu_setup.model import Gpu
+from gpu_setup.tables import by_pci_id, table
+
+VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
+_BRANDS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
+_DISPLAY_ONLY = {
+    "1013": "Cirrus virtual display",
+    "102b": "Matrox server display",
+    "1234": "QEMU virtual display",
+    "1414": "Microsoft virtual display",
+    "15ad": "VMware virtual display",
+    "1a03": "ASPEED server display",
+    "1af4": "Virtio virtual display",
+    "1b36": "QXL virtual display",
+    "1d0f": "Amazon virtual display",
+    "80ee": "VirtualBox virtual display",
+}
+_SYSTEM_ON_CHIP = ("11.0", "12.1")
+
+
+def from_pci_id(pci_id: str, name: str | None = None) -> Gpu:
+    """An id that no table knows is still a GPU, with `arch` None."""
+    maker, device = pci_id.split(":")
+    vendor = VENDORS.get(maker, "other")
+    arch, integrated, fallback = None, False, f"{_BRANDS.get(vendor, 'Unknown')} GPU {pci_id}"
+    if vendor == "nvidia":
+        arch = nvidia.capability(device)
+        integrated = arch in _SYSTEM_ON_CHIP
+    elif vendor == "amd":
+        arch = amd.target(device)
+        integrated = amd.facts(arch).get("kind", "discrete") != "discrete"
+    elif vendor == "intel" and (row := by_pci_id("intel", device)):
+        arch, integrated, fallback = row["target"], row["kind"] != "discrete", f"Intel {row['family']}"
+    if name is None and vendor in _BRANDS:
+        listed = next((row["name"] for row in table("names") if row["pci_id"] == pci_id), None)
+        name = listed and f"{_BRANDS[vendor]} {listed}"
+    return Gpu(vendor, name or _DISPLAY_ONLY.get(maker, fallback), arch, pci_id, integrated=integrated)
+
+
+def _facts(gpu: Gpu) -> dict[str, str]:
+    if gpu.vendor == "intel":
+        return by_pci_id("intel", gpu.pci_id[5:]) or {} if gpu.pci_id else {}
+    return amd.facts(gpu.arch)
+
+
+def is_tiny(gpu: Gpu) -> bool:
+    """Whether it is an integrated GPU too small to beat the CPU beside it."""
+    return _facts(gpu).get("kind") == "tiny"
+
+
+def is_unofficial(gpu: Gpu) -> bool:
+    """Whether its maker leaves it off the list of cards supported for compute."""
+    return _facts(gpu).get("official") == ""

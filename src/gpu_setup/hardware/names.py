@@ -1,0 +1,85 @@
+"""From what people type to a GPU."""
+
+import difflib
+import re
+from collections.abc import Iterator
+
+from gpu_setup.errors import UsageError
+from gpu_setup.hardware import amd
+from gpu_setup.hardware.identify import from_pci_id
+from gpu_setup.model import Gpu
+from gpu_setup.tables import table
+
+_BRANDS = re.compile(r"\((?:tm|r)\)|nvidia|geforce|\bamd|radeon|intel|tesla|instinct|\bati\b")
+_DETAIL = re.compile(r"\d+gb?|gb|hbm\w*|pcie|sxm\d?|nvl|laptop|mobile|gpu|series|graphics|oc|lhr|oam")
+_FORMS = "A name (RTX 4090), an architecture (sm_86, 8.6, gfx1100) or a PCI id (10de:2684) works."
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", _BRANDS.sub(" ", text.lower()))
+
+
+def _products(title: str) -> Iterator[str]:
+    """Splits "Radeon RX 470/480" into "Radeon RX 470" and "Radeon RX 480"."""
+    prefix = ""
+    for part in map(str.strip, title.split("/")):
+        if part[:1].isdigit():
+            yield prefix + part
+        else:
+            prefix = re.sub(r"\S*\d.*", "", part)
+            yield part
+
+
+def _known() -> Iterator[tuple[str, str]]:
+    for row in table("aliases") + table("names"):
+        for title in (row["name"], row.get("chip", "")):
+            yield from ((product, row["pci_id"]) for product in _products(title) if product)
+
+
+def _starts(product: str) -> set[str]:
+    """Each way to begin typing a product, spaces left out: "RTX 3060 Ti" gives "rtx3060", "3060ti" and so on."""
+    words = _words(product)
+    number = next((at for at, word in enumerate(words) if re.search(r"\d", word)), 0)
+    return {"".join(words[start:end]) for start in range(number + 1) for end in range(number + 1, len(words) + 1)}
+
+
+def _by_name(spec: str) -> Gpu:
+    known = [(product, pci_id, _starts(product)) for product, pci_id in _known()]
+    words = _words(spec)
+    while True:
+        typed = "".join(words)
+        hits = [(product, pci_id) for product, pci_id, starts in known if typed in starts]
+        if hits or len(words) < 2 or not _DETAIL.fullmatch(words[-1]):
+            break
+        words.pop()
+    if not hits:
+        spelled = {"".join(_words(product)): product for product, _, _ in known}
+        near = [spelled[key] for key in difflib.get_close_matches(typed[:60], spelled, n=5)]
+        fix = f"Did you mean {', '.join(near)}? {_FORMS}" if near else _FORMS
+        raise UsageError("gpu-unknown", f"No GPU called {spec[:80]!r} is known.", fix)
+    by_arch: dict[str | None, Gpu] = {}
+    for product, pci_id in sorted(hits, key=lambda hit: len(_words(hit[0]))):
+        gpu = from_pci_id(pci_id, product)
+        by_arch.setdefault(gpu.arch, gpu)
+    if len(by_arch) > 1:
+        # A bare number such as 4090 or 5090 also names cards from before any torch build; nobody means those.
+        by_arch = {arch: gpu for arch, gpu in by_arch.items() if arch not in (None, "1.0", "pre-arc")} or by_arch
+    if len(by_arch) > 1:
+        choices = "; ".join(f"{gpu.label}, {gpu.pci_id}" for gpu in list(by_arch.values())[:8])
+        raise UsageError("gpu-ambiguous", f"{spec!r} names different GPUs: {choices}.", "Give the full name or id.")
+    return next(iter(by_arch.values()))
+
+
+def parse(spec: str) -> Gpu:
+    """Takes `RTX 5090`, `rtx5090`, `Strix Halo`, `gfx1151`, `sm_86`, `8.6`, `10de:2684` or `Apple M2`."""
+    text = spec.strip().lower()
+    if re.fullmatch(r"[0-9a-f]{4}:[0-9a-f]{4}", text):
+        return from_pci_id(text)
+    if amd.TARGET.fullmatch(text):
+        return Gpu("amd", f"AMD {text}", text, integrated=amd.facts(text).get("kind", "discrete") != "discrete")
+    if found := re.fullmatch(r"(?:sm|compute)[_ -]?([1-9]\d?)(\d)[af]?|([1-9]\d?)\.(\d)", text):
+        arch = ".".join(filter(None, found.groups()))
+        return Gpu("nvidia", f"NVIDIA compute {arch}", arch)
+    if re.fullmatch(r"mps|apple( silicon)?|(apple )?m[1-9]( (pro|max|ultra))?", text):
+        return Gpu("apple", "Apple silicon", "apple", integrated=True)
+    return _by_name(spec)

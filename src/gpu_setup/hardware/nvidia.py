@@ -1,0 +1,57 @@
+"""Compute capabilities, and the drivers that cards and CUDA toolkits need."""
+
+from gpu_setup.tables import Row, by_pci_id, table
+from gpu_setup.text import numbers
+
+
+def capability(device: str) -> str | None:
+    row = by_pci_id("nvidia", device)
+    return row["capability"] if row else None
+
+
+def generation(arch: str | None) -> Row:
+    """The table's row for a capability, else for its major; empty when the card is newer than the table."""
+    rows = table("nvidia")
+    same_major = [row for row in rows if not row["jetson"] and numbers(row["capability"])[:1] == numbers(arch or "")[:1]]
+    return next((row for row in rows if row["capability"] == arch), same_major[0] if same_major else {})
+
+
+def runs_code(arch: str, sm: str, toolkit: tuple[int, ...]) -> bool:
+    """Whether machine code for `sm`, such as "86", runs on a card of capability `arch`."""
+    card, code = numbers(arch), divmod(int(sm), 10)
+    jetson = generation(arch).get("jetson")
+    if jetson and (jetson == "never" or toolkit < numbers(jetson)):
+        return card == code
+    if generation("{}.{}".format(*code)).get("jetson"):
+        return card == code
+    return card[:1] == code[:1] and card >= code
+
+
+def _driver(cuda: tuple[int, ...], windows: bool) -> str | None:
+    rows = (row for row in table("cuda") if numbers(row["cuda"]) == cuda)
+    return next((row["windows" if windows else "linux"] for row in rows), None)
+
+
+def newest_known_branch() -> int:
+    return max(numbers(row["linux"])[0] for row in table("cuda"))
+
+
+def driver_floor(toolkit: tuple[int, ...], windows: bool) -> str:
+    """The oldest driver that runs a wheel built with this toolkit.
+
+    A CUDA major that the table lacks needs a driver newer than any in it.
+    """
+    if toolkit < (11,):
+        return "440"
+    return _driver(toolkit[:1], windows) or str(newest_known_branch() + 1)
+
+
+def own_driver(toolkit: tuple[int, ...], windows: bool) -> str:
+    """The oldest driver that supports all of this toolkit, run-time compilation included."""
+    return _driver(toolkit, windows) or str(newest_known_branch() + 1)
+
+
+def jetson(release: str) -> Row:
+    """The row for a Jetson Linux release, or for the nearest older one."""
+    rows = table("jetson")
+    return next((row for row in reversed(rows) if numbers(row["l4t"]) <= numbers(release)), rows[0])

@@ -1,0 +1,112 @@
+"""A machine as probed. These fields are the machine-file format: add to them, never rename or remove."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Gpu:
+    vendor: str
+    """"nvidia", "amd", "intel", "apple", or "other" for server and virtual display adapters."""
+    name: str
+    arch: str | None = None
+    """Such as "8.9", "gfx1100" or "bmg"; None when nothing could tell."""
+    pci_id: str | None = None
+    slot: str | None = None
+    memory_mib: int | None = None
+    integrated: bool = False
+    kernel_driver: str | None = None
+    attached: bool = False
+    """Whether the vendor's compute driver has taken the card."""
+    render_node: str | None = None
+    uuid: str | None = None
+    mig_instances: int | None = None
+    """None unless the card is in MIG mode."""
+
+    @property
+    def label(self) -> str:
+        if not self.arch or self.vendor not in ("nvidia", "amd") or self.arch in self.name:
+            return self.name
+        return f"{self.name} ({'compute ' if self.vendor == 'nvidia' else ''}{self.arch})"
+
+
+@dataclass(frozen=True)
+class NvidiaDriver:
+    version: str | None = None
+    """The loaded kernel module's."""
+    library_version: str | None = None
+    cuda: str | None = None
+    """The newest CUDA that the driver names; asked only of drivers newer than our table."""
+    open_module: bool | None = None
+    module_on_disk: bool = False
+    smi: str = "absent"
+    """How nvidia-smi did: "ok", "absent", "hangs", "mismatch", "no-driver", "no-devices", "no-library", "failed"."""
+
+
+@dataclass(frozen=True)
+class DeviceNode:
+    path: str
+    usable: bool
+    gid: int | None = None
+    group: str | None = None
+    member: bool = False
+    """Whether the account is in that group, whatever this login knows."""
+    in_login: bool = False
+    """Whether this process has that group."""
+    acl_only: bool = False
+    """Usable only by a grant that ends with the desktop session."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    source: str
+    status: str
+    """"ok", "failed", "timeout" or "unreadable"."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Machine:
+    os: str
+    arch: str
+    gpus: tuple[Gpu, ...]
+    os_version: str | None = None
+    distro: str | None = None
+    """ID and ID_LIKE of os-release, such as "ubuntu debian"."""
+    kernel: str | None = None
+    glibc: str | None = None
+    python_version: str | None = None
+    nvidia: NvidiaDriver = NvidiaDriver()
+    container: str | None = None
+    wsl: bool = False
+    jetson: str | None = None
+    """The Jetson Linux release, such as "36.4"."""
+    scheduler: str | None = None
+    secure_boot: bool | None = None
+    long_paths: bool | None = None
+    vc_runtime: bool | None = None
+    nodes: tuple[DeviceNode, ...] = ()
+    libraries: dict[str, str] = field(default_factory=dict)
+    """Where the loader finds the vendors' host libraries."""
+    variables: dict[str, str] = field(default_factory=dict)
+    evidence: tuple[Evidence, ...] = ()
+    declared: bool = False
+    """Described by the user instead of probed."""
+
+    def node(self, path: str | None) -> DeviceNode | None:
+        return next((node for node in self.nodes if node.path == path), None)
+
+    @property
+    def platform(self) -> str:
+        return platform_name(self.os, self.arch)
+
+
+def platform_name(os: str, arch: str) -> str:
+    """The catalog's name for an OS and processor, such as "linux_x86_64" or "win_amd64"."""
+    if os == "windows":
+        return "win_" + {"x86_64": "amd64", "aarch64": "arm64"}.get(arch, arch)
+    return f"{os}_{'arm64' if (os, arch) == ('macos', 'aarch64') else arch}"
+
+
+PLATFORMS = {
+    platform_name(os, arch): (os, arch) for os in ("linux", "windows", "macos") for arch in ("x86_64", "aarch64")
+}

@@ -1,0 +1,1 @@
+"""Finds out what a machine has. A source that fails becomes evidence, and the others carry on."""

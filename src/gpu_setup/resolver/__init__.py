@@ -1,0 +1,1 @@
+"""Pure functions: machine + Python + request + builds give ranked builds, with reasons."""

@@ -1,0 +1,67 @@
+"""Background work on daemon threads.
+
+concurrent.futures joins its threads at exit, so a DNS look-up that hangs would hold Ctrl-C hostage.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Task(Generic[R]):
+    """Starts at once; `result` waits and returns, or raises what the work raised."""
+
+    def __init__(self, work: Callable[[], R]) -> None:
+        self._error: BaseException | None = None
+        self._done = threading.Event()
+        threading.Thread(target=self._run, args=(work,), daemon=True).start()
+
+    def _run(self, work: Callable[[], R]) -> None:
+        try:
+            self._value = work()
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._done.set()
+
+    def wait(self, timeout: float = float("inf")) -> bool:
+        deadline = time.monotonic() + timeout
+        # Short waits, because Windows delivers Ctrl-C only between them.
+        while not self._done.wait(0.1):
+            if time.monotonic() > deadline:
+                return False
+        return True
+
+    def result(self) -> R:
+        self.wait()
+        if self._error:
+            raise self._error
+        return self._value
+
+
+def parallel(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:
+    """`work` for each item, in order. After a failure nothing new starts, and the first error is raised."""
+    queue = list(enumerate(items))[::-1]
+    results: dict[int, R] = {}
+    errors: list[BaseException] = []
+
+    def drain() -> None:
+        while not errors:
+            try:
+                index, item = queue.pop()
+            except IndexError:
+                return
+            try:
+                results[index] = work(item)
+            except BaseException as error:
+                errors.append(error)
+
+    for task in [Task(drain) for _ in range(min(workers, len(queue)))]:
+        task.wait()
+    if errors:
+        raise errors[0]
+    return [results[index] for index in sorted(results)]

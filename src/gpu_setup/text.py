@@ -1,0 +1,55 @@
+"""Makes text from tools, files and URLs safe and pleasant to show."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# People paste passwords with a raw "/" or "@" in them, so "user:" followed by anything but a port counts too.
+_USERINFO = re.compile(r"(?<=://)(?:[^/\s:@\[]{1,256}:(?!\d{1,5}(?:[/\s]|$))\S{0,4096}|[^/\s]{1,4096})@")
+_TOKEN = re.compile(r"(?i)([?&][\w-]{0,40}(?:token|password|secret|signature|sig|key|credential)=)[^&\s'\"]+")
+
+
+def clean(text: str) -> str:
+    """The text without terminal escapes, control characters, or credentials in URLs."""
+    text = _CONTROLS.sub("", _ESCAPES.sub("", text))
+    return _TOKEN.sub(r"\1****", _USERINFO.sub("****@", text))
+
+
+def without_userinfo(url: str) -> str:
+    """The URL without its user and password, for files that outlive the run."""
+    return _USERINFO.sub("", url)
+
+
+def excerpt(text: str, lines: int = 8) -> str:
+    """The last few lines of a tool's output, which is where its error is."""
+    kept = [line.rstrip()[:400] for line in clean(text[-20_000:]).splitlines() if line.strip()]
+    return "\n".join(kept[-lines:])
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """The leading dotted numbers of a version: "6.18.4-generic" gives (6, 18, 4)."""
+    found = re.match(r"\d{1,12}(?:\.\d{1,12})*", version)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count / 1e3:.0f} kB"
+
+
+def series(items: Iterable[str]) -> str:
+    """Joins items as "a, b and c", without repeats."""
+    *rest, last = list(dict.fromkeys(items)) or [""]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def command(words: Iterable[str], windows: bool = os.name == "nt") -> str:
+    """A command line that can be pasted into a shell."""
+    if windows:
+        return " ".join(w if re.fullmatch(r"[\w+=:./\\-]+", w) else '"' + w.replace('"', "'") + '"' for w in words)
+    return shlex.join(words)
