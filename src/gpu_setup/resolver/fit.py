@@ -27,8 +27,16 @@ class Rejection:
     reason: str
 
 
+def is_newer_than_tables(gpu: Gpu) -> bool:
+    if gpu.vendor == "nvidia":
+        return not nvidia.generation(gpu.arch)
+    return gpu.vendor == "amd" and gpu.arch is not None and not amd.facts(gpu.arch) and gpu.arch[3] in "19"
+
+
 def _has_code(build: Build, gpu: Gpu, target: str | None) -> tuple[bool, str]:
     """Whether the build can run on the card posing as `target`, and any doubt about that."""
+    if build.basis == "unconfirmed" and is_newer_than_tables(gpu):
+        return True, ""
     if build.backend == "cuda":
         if target is None:
             # A card that no table knows is newer than the tables: only the widest builds stand a chance.

@@ -1,0 +1,144 @@
+"""Finds the environment that the policy names, and asks its Python about itself."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_setup import child, journal, process, text
+from gpu_setup.errors import TargetError
+from gpu_setup.model import Python
+from gpu_setup.model.machine import PLATFORMS, platform_name
+
+_MAKE_ONE = "Make one with `python3 -m venv .venv`, or name one with --python."
+
+
+@dataclass(frozen=True)
+class Environment:
+    executable: Path
+    prefix: Path
+    python: Python
+    site: Path
+    scripts: Path
+    data: Path
+    import_paths: tuple[Path, ...]
+    own_sites: tuple[Path, ...]
+    """The folders that an installer of this environment may change."""
+    cache_tag: str
+    is_venv: bool
+    managed: bool
+
+    @property
+    def home(self) -> Path:
+        """Where gpu-setup keeps its state, journal and staged files."""
+        return Path(journal.home(str(self.prefix), str(self.site)))
+
+    @property
+    def is_conda(self) -> bool:
+        return (self.prefix / "conda-meta").is_dir()
+
+
+def _interpreter_in(folder: Path) -> Path | None:
+    names = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def _is_tool_venv(prefix: Path) -> bool:
+    """Whether pipx or uv made this venv for the tool alone."""
+    if (prefix / "pipx_metadata.json").exists() or (prefix / "uv-receipt.toml").exists():
+        return True
+    return prefix.resolve().parent.name.startswith(("archive-v", "environments-v")) or "pipx" in prefix.parts[-3:-1]
+
+
+def locate(given: str | os.PathLike[str] | None, variables: Mapping[str, str]) -> Path:
+    if given is not None:
+        path = Path(os.path.expanduser(given))
+        found = _interpreter_in(path) if path.is_dir() else path if path.is_file() else shutil.which(str(path))
+        if not found:
+            raise TargetError("python-not-found", f"There is no Python at {path}.", _MAKE_ONE)
+        return Path(os.path.abspath(found))  # not resolved: a venv's python is a link out of the venv
+    in_venv = sys.prefix != sys.base_prefix
+    if in_venv and not _is_tool_venv(Path(sys.prefix)):
+        return Path(sys.executable)
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        if variables.get(name) and Path(variables[name]) != Path(sys.prefix if in_venv else ""):
+            if not (found := _interpreter_in(Path(variables[name]))):
+                raise TargetError("python-not-found", f"{name} names {variables[name]}, which has no Python.", _MAKE_ONE)
+            return found.absolute()
+    if found := _interpreter_in(Path(".venv")):
+        return found.absolute()
+    if not in_venv:
+        return Path(sys.executable)
+    folders = variables.get("PATH", "").split(os.pathsep)
+    outside = os.pathsep.join(folder for folder in folders if Path(folder).parent != Path(sys.prefix))
+    if found := shutil.which("python3", path=outside) or shutil.which("python", path=outside):
+        return Path(found)
+    raise TargetError("python-not-found", "No Python environment was found.", _MAKE_ONE)
+
+
+def describe(executable: Path, variables: Mapping[str, str]) -> Environment:
+    done = process.run([str(executable), child.script("describe")], 60, variables)
+    if "too old: " in done.err:
+        message = f"{executable} is Python {done.err.partition('too old: ')[2].strip()}, and torch 2 needs 3.8 or later."
+        raise TargetError("python-unsupported", message, "Make the environment with a newer Python.")
+    try:
+        facts = json.loads(done.out.rpartition("\ngpu-setup:")[2].partition("\n")[0])
+        paths = {name: Path(path) for name, path in facts["paths"].items()}
+    except (ValueError, KeyError, TypeError):
+        evidence = text.excerpt(done.text) or done.stopped
+        raise TargetError("python-broken", f"{executable} does not run as a Python.", _MAKE_ONE, evidence) from None
+    system = {"win32": "windows", "darwin": "macos"}.get(facts["sys_platform"], facts["sys_platform"])
+    arch = {"amd64": "x86_64", "arm64": "aarch64"}.get(facts["machine"].lower(), facts["machine"].lower())
+    python = Python(
+        facts["version"],
+        platform_name(system, arch),
+        facts["glibc"] or None,
+        facts["free_threaded"],
+        facts["bits"],
+        musl=system == "linux" and not facts["glibc"],
+        implementation=facts["implementation"],
+    )
+    return Environment(
+        Path(facts["executable"]),
+        Path(os.path.realpath(facts["prefix"])),
+        python,
+        paths["platlib"].resolve(),
+        paths["scripts"].resolve(),
+        paths["data"].resolve(),
+        tuple(dict.fromkeys(Path(path).resolve() for path in facts["sys_path"])),
+        (paths["platlib"].resolve(), paths["purelib"].resolve()),
+        facts["cache_tag"],
+        facts["is_venv"],
+        managed=not facts["is_venv"] and (paths["stdlib"] / "EXTERNALLY-MANAGED").exists(),
+    )
+
+
+def check_changeable(environment: Environment) -> None:
+    if environment.managed:
+        message = f"{environment.executable} is managed by the system or by uv, which forbids installing into it."
+        raise TargetError("python-managed", message, _MAKE_ONE)
+    if not os.access(nearest_existing(environment.site), os.W_OK):
+        raise TargetError("python-read-only", f"{environment.site} is not writable.", _MAKE_ONE)
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def markers(python: Python) -> dict[str, str]:
+    """The values of PEP 508's environment markers."""
+    system, arch = PLATFORMS.get(python.platform, ("linux", ""))
+    return {
+        "implementation_name": "cpython",
+        "implementation_version": python.version,
+        "os_name": "nt" if system == "windows" else "posix",
+        "platform_machine": arch if system == "linux" else python.platform.partition("_")[2].replace("amd64", "AMD64"),
+        "platform_python_implementation": "CPython",
+        "platform_system": {"linux": "Linux", "windows": "Windows", "macos": "Darwin"}[system],
+        "python_full_version": python.version,
+        "python_version": python.minor,
+        "sys_platform": {"linux": "linux", "windows": "win32", "macos": "darwin"}[system],
+    }

@@ -1,0 +1,78 @@
+"""A project's pyproject.toml: its [tool.gpu-setup] table, and the torch extras of a uv project."""
+
+import difflib
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from gpu_setup import files
+from gpu_setup.errors import InputError
+
+FORMAT = 1
+_KEYS: dict[str, type] = {
+    "format": int,
+    "packages": list,
+    "requirements": list,
+    "constraints": list,
+    "mirror": str,
+    "find-links": list,
+    "installer": str,
+    "channel": str,
+    "no-pin": bool,
+}
+_PATHS = ("requirements", "constraints", "find-links")
+_SHAPES = {int: "a number", list: "a list of strings", str: "a string", bool: "true or false"}
+
+
+def find(start: Path) -> Path | None:
+    paths = (folder / "pyproject.toml" for folder in (start, *start.parents))
+    return next((path for path in paths if os.path.isfile(path)), None)
+
+
+def _table(path: Path | None, mention: str, *keys: str) -> Any:
+    """A table of the file; one that never mentions it is not even parsed."""
+    if not path or not re.search(mention, files.read_text(path, "config")):
+        return {}
+    value: Any = files.read_toml(path)
+    for key in keys:
+        value = value.get(key, {}) if isinstance(value, dict) else {}
+    return value
+
+
+def config(path: Path | None) -> dict[str, Any]:
+    """The checked table, with paths made relative to the file and not to the working folder."""
+
+    def invalid(problem: str, fix: str) -> InputError:
+        return InputError("config-invalid", f"[tool.gpu-setup] in {path} {problem}.", fix)
+
+    if _table(path, "gpu_setup", "tool", "gpu_setup"):
+        raise invalid("is spelled with an underscore", "Rename the table to [tool.gpu-setup].")
+    table = _table(path, "gpu-setup", "tool", "gpu-setup")
+    if not isinstance(table, dict):
+        raise invalid("is not a table", "Write it as a [tool.gpu-setup] section.")
+    if isinstance(table.get("format"), int) and table["format"] > FORMAT:
+        raise invalid("is in a newer format", "Upgrade gpu-setup.")
+    found = {}
+    for key, value in table.items():
+        if key not in _KEYS:
+            near = difflib.get_close_matches(key, _KEYS, n=1)
+            fix = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(_KEYS)}; the GPU is each machine's own."
+            raise invalid(f"has an unknown key, {key!r}", fix)
+        value = [value] if _KEYS[key] is list and isinstance(value, str) else value
+        if type(value) is not _KEYS[key] or (isinstance(value, list) and not all(isinstance(v, str) for v in value)):
+            raise invalid(f"has a wrong value for {key!r}", f"Make it {_SHAPES[_KEYS[key]]}.")
+        found[key] = [v if "://" in v else str(path.parent / v) for v in value] if path and key in _PATHS else value
+    return found
+
+
+def is_uv_project(path: Path | None) -> bool:
+    return bool(path and ((path.parent / "uv.lock").exists() or _table(path, r"tool\.uv", "tool", "uv")))
+
+
+def torch_extras(path: Path | None) -> dict[str, list[str]]:
+    """Each optional-dependency group that pins torch, with its requirements."""
+    groups = _table(path, "optional-dependencies", "project", "optional-dependencies")
+    groups = groups if isinstance(groups, dict) else {}
+    lists = {name: [str(line) for line in lines] for name, lines in groups.items() if isinstance(lines, list)}
+    return {name: lines for name, lines in lists.items() if any(re.match(r"torch(\[.*\])?==", line) for line in lines)}

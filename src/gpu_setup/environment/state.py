@@ -1,0 +1,33 @@
+"""What gpu-setup last did to an environment."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+from gpu_setup import serial
+from gpu_setup.environment.interpreter import Environment
+
+FORMAT = 1
+FILE = "state.json"
+
+
+@dataclass(frozen=True)
+class State:
+    torch: str
+    """The build installed, such as "2.14.1+cu126"."""
+    declared: bool = False
+    """Whether the user named the target, so that a build unlike the local GPU is meant."""
+    mirror: str | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    links: tuple[str, ...] = ()
+    """Where the wheels came from, without credentials."""
+
+    def dumps(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n"
+
+
+def read(environment: Environment) -> State | None:
+    """None when there is none or it is unreadable: it holds nothing that the next install cannot write again."""
+    try:
+        return serial.load(State, serial.loads((environment.home / FILE).read_text("utf-8")))
+    except (OSError, ValueError):
+        return None

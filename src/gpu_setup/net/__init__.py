@@ -1,0 +1,1 @@
+"""Index pages, downloads and the cache."""
