@@ -60,16 +60,12 @@ def _put(source: str, target: str) -> None:
         _copy(source, target)
 
 
-def _kept(folder: str, number: int) -> str:
-    return os.path.join(folder, WORK, "old", str(number))
-
-
-def _begin(folder: str, moves: Sequence[Move]) -> None:
+def _begin(folder: str, kept: str, moves: Sequence[Move]) -> None:
     # Relative paths, so that an environment which is copied or moved recovers itself and not the original.
     entries = [{"path": os.path.relpath(path, folder), "existed": os.path.lexists(path)} for path, _ in moves]
     draft = os.path.join(folder, WORK, JOURNAL)
     with open(draft, "w", encoding="utf-8") as file:
-        json.dump({"format": FORMAT, "entries": entries}, file)
+        json.dump({"format": FORMAT, "kept": os.path.basename(kept), "entries": entries}, file)
         file.flush()
         os.fsync(file.fileno())
     os.replace(draft, os.path.join(folder, JOURNAL))
@@ -82,31 +78,33 @@ def _undo(folder: str) -> None:
             data = json.load(file)
         if data["format"] != FORMAT:
             raise UnreadableJournal(f"{journal} was written by a newer gpu-setup")
+        kept = os.path.join(folder, WORK, data["kept"])
         entries = [(os.path.normpath(os.path.join(folder, e["path"])), e["existed"]) for e in data["entries"]]
     except (ValueError, KeyError, TypeError) as error:
         raise UnreadableJournal(f"{journal} is damaged") from error
     for number, (path, existed) in reversed(list(enumerate(entries))):
         if not existed:
             remove(path)
-        elif os.path.lexists(_kept(folder, number)):
+        elif os.path.lexists(os.path.join(kept, str(number))):
             remove(path)
-            _put(_kept(folder, number), path)
+            _put(os.path.join(kept, str(number)), path)
     os.unlink(journal)
 
 
 def _swap(folder: str, moves: Sequence[Move], by_copy: bool) -> None:
-    os.makedirs(os.path.dirname(_kept(folder, 0)), exist_ok=True)
-    copies = os.path.join(folder, WORK, "copies")
+    # A new name each time: Windows may not have let an earlier run delete its folder.
+    kept = os.path.join(folder, WORK, os.urandom(4).hex())
+    copies = os.path.join(kept, "copies")
+    os.makedirs(copies)
     if by_copy:
-        os.makedirs(copies, exist_ok=True)
         for number, (path, _) in enumerate(moves):
             if os.path.lexists(path):
                 _copy(path, os.path.join(copies, str(number)))
     try:
-        _begin(folder, moves)
+        _begin(folder, kept, moves)
         for number, (path, _) in enumerate(moves):
             if os.path.lexists(path):
-                os.rename(os.path.join(copies, str(number)) if by_copy else path, _kept(folder, number))
+                os.rename(os.path.join(copies, str(number)) if by_copy else path, os.path.join(kept, str(number)))
                 remove(path)
         for path, staged in moves:
             if staged:

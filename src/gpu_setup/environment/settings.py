@@ -1,9 +1,7 @@
 """The user's pip and uv settings, as one value that either engine and our own downloads can follow."""
 
-import configparser
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,12 +9,11 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from gpu_setup import files
+from gpu_setup.environment import pip_config
 from gpu_setup.errors import InputError
 from gpu_setup.net.client import Access
 from gpu_setup.net.links import local_path
 
-PIP_FILE = "pip.ini" if sys.platform == "win32" else "pip.conf"
-PIN_FILE = "gpu-setup-pin.txt"
 _VENDOR_INDEX = re.compile(r"https?://(download(-r2)?\.pytorch\.org|[\w.]*repo\.(amd|radeon)\.com)/")
 _PIP_ONLY = ("keyring-provider", "build-constraint", "config-settings", "uploaded-prior-to", "ignore-requires-python")
 _PASSED_ON = ("pre", "no-binary", "only-binary")
@@ -49,45 +46,6 @@ def _is_on(value: object) -> bool:
     return str(value).lower() in ("1", "true", "yes", "on", "y", "t")
 
 
-def _config_folders(variables: Mapping[str, str]) -> tuple[list[Path], list[Path]]:
-    """The system's and the user's, weakest first."""
-    home = Path(os.path.expanduser("~"))
-    if sys.platform == "win32":
-        return [Path(variables.get("PROGRAMDATA", r"C:\ProgramData"))], [home, Path(variables.get("APPDATA", home))]
-    system = [Path(folder) for folder in (variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
-    user = [Path(variables.get("XDG_CONFIG_HOME") or home / ".config")]
-    if sys.platform == "darwin":
-        return [*system, Path("/Library/Application Support")], [*user, home / "Library/Application Support"]
-    return system, user
-
-
-def read_pip_file(path: Path) -> configparser.RawConfigParser:
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        if os.path.isfile(path) and os.access(path, os.R_OK):
-            parser.read_string(files.read_text(path, "config"), str(path))
-    except configparser.Error as error:
-        line = getattr(error, "lineno", None)
-        message = f"pip's settings in {path} are malformed{f' at line {line}' if line else ''}."
-        raise InputError("config-invalid", message, "Correct the file; `pip config debug` shows it.") from None
-    return parser
-
-
-def pip_values(prefix: Path | None, variables: Mapping[str, str]) -> dict[str, str]:
-    """What `pip install` would be configured with: [install] beats [global], and variables beat both."""
-    system, user = _config_folders(variables)
-    named = variables.get("PIP_CONFIG_FILE")
-    paths = [*(folder / "pip" / PIP_FILE for folder in system), Path("/etc/pip.conf")]
-    if not (named and os.path.exists(named)):
-        paths += [Path(os.path.expanduser("~/.pip"), PIP_FILE), *(folder / "pip" / PIP_FILE for folder in user)]
-    paths += [prefix / PIP_FILE] if prefix else []
-    paths += [Path(named)] if named else []
-    parsers = [] if named == os.devnull else [read_pip_file(path) for path in paths]
-    pairs = [pair for name in ("global", "install") for p in parsers if p.has_section(name) for pair in p.items(name)]
-    pairs += [(name[4:], value) for name, value in variables.items() if name.startswith("PIP_")]
-    return {key.lower().replace("_", "-").removeprefix("--"): value for key, value in pairs if value}
-
-
 def _uv_tables(variables: Mapping[str, str]) -> Iterable[tuple[Path, dict[str, Any]]]:
     """Strongest first."""
     if named := variables.get("UV_CONFIG_FILE"):
@@ -102,7 +60,7 @@ def _uv_tables(variables: Mapping[str, str]) -> Iterable[tuple[Path, dict[str, A
         if os.path.isfile(project) and "tool.uv" in files.read_text(project, "config"):
             yield folder, files.read_toml(project).get("tool", {}).get("uv", {})
             break
-    system, user = _config_folders(variables)
+    system, user = pip_config.folders(variables)
     for folder in (*user, *system, Path("/etc")):
         if os.path.isfile(folder / "uv/uv.toml"):
             yield folder / "uv", files.read_toml(folder / "uv/uv.toml")
@@ -159,7 +117,7 @@ def check_url(url: str, what: str) -> str:
 
 
 def read(prefix: Path | None, variables: Mapping[str, str]) -> Settings:
-    pip, uv = pip_values(prefix, variables), _uv_values(variables)
+    pip, uv = pip_config.values(prefix, variables), _uv_values(variables)
     limits = [*pip.get("constraint", "").split(), *variables.get("UV_CONSTRAINT", "").split()]
     certificates = [pip.get("cert"), *(variables.get(name) for name in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"))]
     index = next(iter(uv["default"]), pip.get("index-url"))
@@ -174,7 +132,7 @@ def read(prefix: Path | None, variables: Mapping[str, str]) -> Settings:
         index_is_uvs=bool(uv["default"]),
         find_links=checked([*uv["find-links"], *pip.get("find-links", "").split()]),
         no_index=_is_on(pip.get("no-index")) or bool(uv["no-index"]),
-        constraints=tuple(dict.fromkeys(limit for limit in limits if not limit.endswith(PIN_FILE))),
+        constraints=tuple(dict.fromkeys(limits)),
         access=Access(
             next((os.path.expanduser(path) for path in certificates if path), None),
             pip.get("client-cert") or variables.get("SSL_CLIENT_CERT"),

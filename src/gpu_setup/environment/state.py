@@ -16,6 +16,9 @@ class State:
     """The build installed, such as "2.14.1+cu126"."""
     declared: bool = False
     """Whether the user named the target, so that a build unlike the local GPU is meant."""
+    gpus: tuple[str, ...] = ()
+    """The architectures served."""
+    pinned: bool = False
     mirror: str | None = None
     variables: dict[str, str] = field(default_factory=dict)
     links: tuple[str, ...] = ()

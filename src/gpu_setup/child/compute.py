@@ -1,0 +1,194 @@
+"""Computes with torch and reports as it goes, a JSON line a time: compute.py JOB.
+
+Each step is announced before it starts, so that the parent can name the one that aborted or hung.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import site
+import sys
+import time
+import warnings
+from typing import Any, Callable
+
+
+class WrongResult(Exception):
+    pass
+
+
+def say(**message: object) -> None:
+    print("\ngpu-setup:" + json.dumps(message), flush=True)
+
+
+def use_staged(folder: str) -> None:
+    """Imports from packages that are not in the environment yet, under their variables and not the old ones."""
+    os.environ.pop("GPU_SETUP_HOOK", None)
+    sys.modules.pop("_gpu_setup_env", None)
+    sys.path.insert(0, folder)
+    site.addsitedir(folder)
+    if os.path.exists(os.path.join(folder, "_gpu_setup_env.py")):
+        __import__("_gpu_setup_env").apply()
+
+
+def operations(torch: Any, device: str) -> dict[str, Callable[[], Any]]:
+    source = torch.Generator().manual_seed(0)
+    a, b, image, kernel = (torch.randn(*shape, generator=source) for shape in ((64, 48), (48, 32), (2, 8, 12, 12), (8, 8, 3, 3)))
+    half = torch.bfloat16 if device == "cpu" else torch.float16  # older releases have no float16 matmul on the CPU
+
+    def backward() -> Any:
+        weights, filters = (tensor.clone().to(device).requires_grad_() for tensor in (b, kernel))
+        squares = (a.to(device) @ weights).pow(2).sum() + torch.conv2d(image.to(device), filters).pow(2).sum()
+        squares.backward()
+        return torch.cat([weights.grad.flatten(), filters.grad.flatten()])
+
+    def by_hand() -> dict[str, Any]:
+        """The same results from sums of elementwise products in float64, which share no kernel with the above."""
+        product = (a.double()[:, :, None] * b.double()).sum(1)
+        windows = image.double().unfold(2, 3, 1).unfold(3, 3, 1)[:, None]
+        convolved = (windows * kernel.double()[None, :, :, None, None]).sum((2, 5, 6))
+        of_weights = 2 * (a.double()[:, :, None] * product[:, None]).sum(0)
+        of_filters = 2 * (windows * convolved[:, :, None, :, :, None, None]).sum((0, 3, 4))
+        gradients = torch.cat([of_weights.flatten(), of_filters.flatten()])
+        return {"matmul": product, "convolution": convolved, "half-precision matmul": product, "backward pass": gradients}
+
+    return {
+        "reference": by_hand,
+        "matmul": lambda: a.to(device) @ b.to(device),
+        "convolution": lambda: torch.conv2d(image.to(device), kernel.to(device)),
+        "half-precision matmul": lambda: a.to(device, half) @ b.to(device, half),
+        "backward pass": backward,
+    }
+
+
+def check(torch: Any, device: str) -> None:
+    steps = operations(torch, device)
+    for step, expected in steps["reference"]().items():
+        say(device=device, step=step)
+        error = float((steps[step]().detach().cpu().double() - expected).abs().max() / expected.abs().max())
+        # Loose enough for TF32 and bfloat16; real faults give errors near 1, or NaN.
+        if not error < (0.03 if "half" in step else 0.005):
+            raise WrongResult(f"it differs from the CPU's reference by {error:.2g} of the largest value")
+
+
+def check_companions(torch: Any, names: list[str]) -> None:
+    for name in names:
+        say(device="cpu", step=f"import {name}")
+        module = __import__(name)
+        if name == "torchvision":
+            module.ops.nms(torch.tensor([[0.0, 0.0, 1.0, 1.0]]), torch.ones(1), 0.5)
+        elif name == "numpy":
+            torch.from_numpy(module.ones(1))
+
+
+def bench(torch: Any, device: str, seconds: float) -> dict[str, float]:
+    """Samples a second through a small convolutional network, each figure warmed up and synchronised."""
+    nn, batch = torch.nn, 64
+    layers = [(nn.Conv2d(a, b, 3, stride, 1), nn.ReLU()) for a, b, stride in ((3, 64, 1), (64, 128, 2), (128, 256, 2))]
+    model = nn.Sequential(*sum(layers, ()), nn.Flatten(), nn.Linear(256 * 8 * 8, 10)).to(device)
+    images, labels = torch.randn(batch, 3, 32, 32), torch.randint(10, (batch,)).to(device)
+    resident = images.to(device)
+
+    def train(inputs: Any) -> Any:
+        loss = nn.functional.cross_entropy(model(inputs), labels)
+        loss.backward()
+        with torch.no_grad():  # torch.optim would take seconds to import
+            for weight in model.parameters():
+                weight -= 1e-4 * weight.grad
+                weight.grad = None
+        return loss.detach()
+
+    def infer(inputs: Any) -> Any:
+        with torch.no_grad():
+            return model(inputs)
+
+    def rate(step: Callable[[Any], Any], copies: bool) -> float:
+        step(resident).cpu()
+        began, count, burst = time.perf_counter(), 0, 1
+        while not count or time.perf_counter() - began < seconds:
+            for _ in range(burst):
+                result = step(images.to(device)).cpu() if copies else step(resident)
+            result.cpu()  # waits for the queue, on every backend
+            count += burst
+            burst = max(1, min(2 * burst, int(count * seconds / 8 / (time.perf_counter() - began))))
+        return count * batch / (time.perf_counter() - began)
+
+    rates = {"training": rate(train, False), "inference": rate(infer, False)}
+    for name, step in (("training", train), ("inference", infer)):
+        rates[f"{name}_with_copies"] = rates[name] if device == "cpu" else rate(step, True)
+    return rates
+
+
+def gpus(torch: Any, kind: str, skip: list[str]) -> list[dict[str, Any]]:
+    if kind == "mps":
+        torch.ones(1, device="mps")
+        memory = getattr(torch.mps, "recommended_max_memory", lambda: 0)()
+        return [{"device": "mps", "name": "Apple GPU", "memory_mib": memory >> 20 or None}]
+    backend, found = getattr(torch, kind), []
+    backend.init()  # unlike is_available(), this says why not
+    for index in range(backend.device_count()):
+        card = backend.get_device_properties(index)
+        if kind == "xpu":
+            arch = "pre-arc" if re.search(r"\bU?HD Graphics|Iris", card.name) else ""
+        else:
+            arch = getattr(card, "gcnArchName", "").partition(":")[0] if torch.version.hip else f"{card.major}.{card.minor}"
+        if arch not in skip:
+            found.append({"device": f"{kind}:{index}", "name": card.name, "memory_mib": card.total_memory >> 20})
+    return found
+
+
+def attempt(device: str, work: Callable[[], object]) -> bool:
+    try:
+        work()
+    except WrongResult as error:
+        say(device=device, status="wrong-result", detail=str(error))
+    except BaseException as error:
+        say(device=device, status="error", detail=f"{type(error).__name__}: {error}"[:2000])
+    else:
+        return True
+    return False
+
+
+def work_on(torch: Any, device: str, job: dict[str, Any]) -> None:
+    if job["bench"]:
+        say(device=device, step="benchmark")
+        say(device=device, rates=bench(torch, device, job["bench"]))
+    else:
+        check(torch, device)
+    if device == "cpu":
+        check_companions(torch, job["companions"])
+    say(device=device, status="ok")
+
+
+def main(job: dict[str, Any]) -> None:
+    warnings.simplefilter("ignore")
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [path for path in sys.path if path != here]
+    if job["staged"]:
+        use_staged(job["staged"])
+    say(device="cpu", step="import torch")
+    if not attempt("cpu", lambda: say(torch=str(__import__("torch").__version__))):
+        return
+    torch = sys.modules["torch"]
+    if job["bench"]:
+        vectors = getattr(getattr(torch.backends, "cpu", None), "get_cpu_capability", lambda: "unknown")()
+        say(vectors=vectors, threads=torch.get_num_threads())
+    if "cpu" not in job["done"] and not attempt("cpu", lambda: work_on(torch, "cpu", job)):
+        return
+    kind = job["kind"]
+    cards: list[dict[str, Any]] = []
+    if kind:
+        say(device=kind, step="finding the GPUs")
+        attempt(kind, lambda: cards.extend(gpus(torch, kind, job["skip"])))
+    for card in cards:
+        say(**card)
+    for device in (card["device"] for card in cards if card["device"] not in job["done"]):
+        if not attempt(device, lambda: work_on(torch, device, job)):  # noqa: B023
+            return  # an error can poison the process, so the parent starts another for the rest
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))
+    os._exit(0)  # tearing torch down takes a third of a second and proves nothing

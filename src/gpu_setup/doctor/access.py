@@ -1,0 +1,150 @@
+"""May this process reach the GPU: containers, permissions and variables."""
+
+from collections.abc import Iterator
+
+from gpu_setup.doctor import remedies
+from gpu_setup.doctor.facts import Facts
+from gpu_setup.hardware import amd
+from gpu_setup.model import DeviceNode, Finding, Machine
+from gpu_setup.resolver import containers
+from gpu_setup.text import series
+
+_NOBODY = 65534
+_MASKS = {
+    "cuda": ("CUDA_VISIBLE_DEVICES",),
+    "rocm": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    "xpu": ("ZE_AFFINITY_MASK",),
+}
+
+
+def _needed_nodes(facts: Facts) -> list[str]:
+    machine, backend = facts.machine, facts.selection.backend
+    if machine.os != "linux" or not facts.selection.gpus or not machine.evidence or machine.jetson:
+        return []
+    if machine.wsl:
+        return ["/dev/dxg"]
+    if backend == "cuda":
+        return ["/dev/nvidiactl"]
+    return ["/dev/kfd"] * (backend == "rocm") + [gpu.render_node for gpu in facts.selection.gpus if gpu.render_node]
+
+
+def _pass_in(backend: str, machine: Machine) -> str:
+    docker, podman = (" ".join(containers.flags(backend, runtime, machine)) for runtime in ("docker", "podman"))
+    toolkit = " The host needs the NVIDIA Container Toolkit." * (backend == "cuda")
+    distrobox = "--nvidia" if backend == "cuda" else '--additional-flags "--group-add keep-groups"'
+    ways = {
+        "docker": f"docker run {docker}",
+        "podman": f"podman run {podman}",
+        "distrobox": f"distrobox create {distrobox}",
+        "apptainer": f"apptainer run {'--nv' if backend == 'cuda' else '--rocm'}",
+        "kubernetes": "a GPU in the pod's resources.limits",
+    }
+    own = ways.get(machine.container or "", ways["docker"])
+    others = "; ".join(ways[name] for name in ("docker", "podman", "distrobox") if ways[name] != own)
+    return f"Start it with: {own} (elsewhere: {others}).{toolkit}"
+
+
+def container(facts: Facts) -> Iterator[Finding]:
+    machine = facts.machine
+    absent = [path for path in _needed_nodes(facts) if not machine.node(path)]
+    if machine.container and absent:
+        message = f"This container can see {facts.selection.gpus[0].name} but was not given it."
+        yield Finding("container-no-gpu", "error", message, f"no {series(absent)}", _pass_in(facts.selection.backend, machine))
+
+
+def _grant(node: DeviceNode, facts: Facts) -> str:
+    machine = facts.machine
+    if machine.container and (node.gid == _NOBODY or node.in_login):
+        return _pass_in(facts.selection.backend, machine)
+    if machine.container:
+        return f"Start the container with --group-add {node.gid} (rootless Podman: --group-add keep-groups)."
+    if node.in_login or node.group in (None, "root"):
+        return f"Its mode or a job's device limits forbid it, not your groups. See: ls -l {node.path}"
+    if node.member:
+        return f"You are in the {node.group} group, but this login began before that: log out and in again."
+    return f"You are not a member of {node.group}: sudo usermod -aG {node.group} $USER, then log out and in again."
+
+
+def permissions(facts: Facts) -> Iterator[Finding]:
+    nodes = [node for node in map(facts.machine.node, _needed_nodes(facts)) if node]
+    if denied := [node for node in nodes if not node.usable]:
+        message = f"You may not open {series(node.path for node in denied)}."
+        evidence = f"{denied[0].path} belongs to group {denied[0].group or denied[0].gid}"
+        yield Finding("device-permission", "error", message, evidence, _grant(denied[0], facts))
+    elif lent := [node for node in nodes if node.acl_only]:
+        message = f"Only this desktop session gives you {lent[0].path}; over SSH or in a service the GPU will be gone."
+        yield Finding("device-access-temporary", "info", message, fix=f"sudo usermod -aG {lent[0].group} $USER")
+
+
+def _visible(value: str, count: int) -> int:
+    """How many of `count` devices a mask leaves. The runtimes stop reading at the first entry that is no device."""
+    seen = 0
+    for entry in map(str.strip, value.split(",")):
+        index = entry.partition(".")[0]
+        if not (entry.startswith(("GPU-", "MIG-")) or (index.isdecimal() and len(index) < 9 and int(index) < count)):
+            break
+        seen += 1
+    return min(seen, count)
+
+
+def hidden(facts: Facts) -> Iterator[Finding]:
+    machine, selection = facts.machine, facts.selection
+    if not selection.gpus:
+        return
+    own = [gpu for gpu in machine.gpus if gpu.vendor == selection.gpus[0].vendor]
+    count = len([gpu for gpu in own if gpu.attached] or own)
+    names = [name for name in _MASKS.get(selection.backend, ()) if name in machine.variables]
+    if "HIP_VISIBLE_DEVICES" in names:  # then HIP ignores the CUDA one
+        names = [name for name in names if name != "CUDA_VISIBLE_DEVICES"]
+    # One Instinct card can be eight devices, and an empty Level Zero mask is no mask.
+    left = count * (8 if any(gpu.arch in ("gfx942", "gfx950", "pvc") for gpu in own) else 1)
+    for name in (name for name in names if machine.variables[name] or name != "ZE_AFFINITY_MASK"):
+        setting, left = f"{name}={machine.variables[name]!r}", _visible(machine.variables[name], left)
+        if not left:
+            yield Finding("gpu-hidden", "error", f"{name} hides every GPU.", setting, remedies.unset(machine, name))
+            return
+        if left < len(selection.gpus):
+            yield Finding("gpu-hidden", "info", f"{name} leaves {left} of {count} GPUs visible.", setting)
+
+
+def mig(facts: Facts) -> Iterator[Finding]:
+    cards = facts.chosen("nvidia")
+    if cards and all(gpu.mig_instances == 0 for gpu in cards):
+        fix = "Create one (sudo nvidia-smi mig -cgi 0 -C) or leave MIG mode (sudo nvidia-smi -mig 0)."
+        yield Finding("mig-no-instance", "error", "MIG mode is on with no instance, so CUDA sees no device.", fix=fix)
+
+
+def override(facts: Facts) -> Iterator[Finding]:
+    machine, cards, build = facts.machine, facts.chosen("amd"), facts.build
+    if not cards or machine.os == "windows":
+        return
+    for name, value in machine.variables.items():
+        if not name.startswith(amd.OVERRIDE) or not value:
+            continue
+        posing, evidence, fix = amd.from_override(value), f"{name}={value}", remedies.unset(machine, name)
+        wrong = [gpu for gpu in cards if posing not in (gpu.arch, amd.stand_in(gpu.arch))]
+        posers = [gpu for gpu in cards if posing != gpu.arch]
+        rocm = build if build and build.backend == "rocm" and build.targets else None
+        if posing is None:
+            yield Finding("hsa-override", "error", f"{name} is malformed, which stops ROCm from starting.", evidence, fix)
+        elif name != amd.OVERRIDE:  # it names one KFD node, which may be a card that is left aside
+            yield Finding("hsa-override", "info", f"{name} makes one GPU pose as {posing}.", evidence, fix)
+        elif wrong:
+            message = f"{name} makes {wrong[0].label} pose as {posing}, whose code crashes or miscomputes on it."
+            yield Finding("hsa-override", "error", message, evidence, fix)
+        elif posers and rocm and posing not in rocm.targets:
+            message = f"{name} asks for {posing} kernels, and the installed torch has none."
+            yield Finding("hsa-override", "error", message, evidence, fix)
+        elif rocm and all(gpu.arch in rocm.targets for gpu in cards):
+            yield Finding("hsa-override", "info", f"{name} is no longer needed: this torch has native code.", evidence, fix)
+
+
+def wsl_rocm(facts: Facts) -> Iterator[Finding]:
+    machine, build = facts.machine, facts.build
+    failed = facts.verification and facts.verification.cpu_ok and not facts.verification.ok
+    if machine.wsl and facts.chosen("amd") and build and build.backend == "rocm" and failed:
+        fix = "Update the Adrenalin driver in Windows, install AMD's librocdxg here, and set HSA_ENABLE_DXG_DETECTION=1."
+        yield Finding("wsl-rocm", "error", "ROCm does not reach the GPU through WSL's /dev/dxg.", fix=fix)
+
+
+CHECKS = (container, permissions, hidden, mig, override, wsl_rocm)

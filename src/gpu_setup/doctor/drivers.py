@@ -1,0 +1,159 @@
+"""Is the vendor's driver there, loaded, and new enough?"""
+
+import re
+from collections.abc import Iterator
+
+from gpu_setup.doctor import remedies
+from gpu_setup.doctor.facts import Facts
+from gpu_setup.hardware import nvidia
+from gpu_setup.model import Finding, Machine
+from gpu_setup.resolver import explain
+from gpu_setup.resolver.rank import rank
+from gpu_setup.resolver.select import first_driver, last_driver
+from gpu_setup.text import numbers
+
+_REBOOT = "Reboot. If it persists, look for the reason with: sudo dmesg | grep NVRM"
+
+
+def _said(machine: Machine, source: str) -> str:
+    return next((e.detail for e in reversed(machine.evidence) if e.source == source and e.detail), "")
+
+
+def _get_driver(facts: Facts) -> str:
+    best = rank(facts.builds, facts.wish).fits
+    oldest = explain.oldest_driver(best[0].build, facts.wish) if best else first_driver(facts.selection.gpus)
+    return remedies.nvidia_driver(facts.machine, oldest, last_driver(facts.selection.gpus, facts.machine))
+
+
+def _not_loaded(facts: Facts) -> Finding:
+    machine, card = facts.machine, facts.chosen("nvidia")[0]
+    evidence = f"kernel driver: {card.kernel_driver or 'none'}" if card.slot else _said(machine, "nvidia-smi")
+    if machine.nvidia.module_on_disk and machine.secure_boot:
+        fix = "Enrol the module's key and reboot: sudo mokutil --import KEY (/var/lib/dkms/mok.pub, "
+        fix += "/var/lib/shim-signed/mok/MOK.der or /etc/pki/akmods/certs/public_key.der). Or turn Secure Boot off."
+        message = "The NVIDIA driver is installed but not loaded, and Secure Boot is on: it refuses unsigned modules."
+        return Finding("nvidia-driver-missing", "error", message, evidence, fix)
+    rival = card.kernel_driver if card.kernel_driver in ("nouveau", "nova_core", "nova") else None
+    if machine.nvidia.module_on_disk:
+        message = "The NVIDIA driver is installed but not loaded" + (f"; {rival} still holds the card." if rival else ".")
+        return Finding("nvidia-driver-missing", "error", message, evidence, _REBOOT)
+    message = f"{card.name} runs on {rival}, which has no CUDA." if rival else f"{card.name} has no NVIDIA driver."
+    return Finding("nvidia-driver-missing", "error", message, evidence, _get_driver(facts))
+
+
+def _no_device(facts: Facts) -> Finding:
+    machine, card = facts.machine, facts.chosen("nvidia")[0]
+    last, said = last_driver([card], machine), _said(machine, "nvidia-smi")
+    if last and numbers(machine.nvidia.version or "")[:1] > numbers(last):
+        message = f"Driver {machine.nvidia.version} has dropped {card.name}."
+        return Finding("nvidia-driver-missing", "error", message, said, _get_driver(facts))
+    if machine.nvidia.open_module is False and numbers(card.arch or "") >= (10,):
+        message = f"The proprietary kernel module is loaded, and only the open one drives {card.name}."
+        fix = "Install the driver's open variant (nvidia-open, or nvidia-driver-NNN-open on Ubuntu) and reboot."
+        return Finding("nvidia-driver-missing", "error", message, said, fix)
+    fix = f"{_REBOOT}. Check its power cable, and Above 4G Decoding in the firmware settings."
+    return Finding("nvidia-driver-unresponsive", "error", f"The driver is loaded but cannot start {card.name}.", said, fix)
+
+
+def nvidia_driver(facts: Facts) -> Iterator[Finding]:
+    machine, cards = facts.machine, facts.chosen("nvidia")
+    driver, said = machine.nvidia, _said(machine, "nvidia-smi")
+    if not cards or machine.jetson or (machine.declared and not machine.evidence and not facts.selection.driver_too_old):
+        return
+    upgraded = driver.smi == "absent" and driver.version and driver.library_version not in (None, driver.version)
+    if driver.smi == "mismatch" or (upgraded and not machine.wsl and not machine.container):
+        evidence = f"kernel module {driver.version}, libraries {driver.library_version}"
+        message = "The NVIDIA driver was upgraded, and the old kernel module is still loaded."
+        yield Finding("nvidia-driver-mismatch", "error", message, evidence, "sudo reboot")
+    elif driver.smi == "hangs":
+        yield Finding("nvidia-driver-unresponsive", "error", "The NVIDIA driver does not answer.", f"nvidia-smi: {said}", _REBOOT)
+    elif facts.selection.driver_too_old:
+        message = f"Driver {driver.version} is too old for every torch build that has code for {cards[0].name}."
+        yield Finding("nvidia-driver-old", "error", message, fix=_get_driver(facts))
+    elif driver.version is None or (driver.smi == "no-driver" and not cards[0].attached):
+        yield _not_loaded(facts)
+    elif not cards[0].attached:
+        yield _not_loaded(facts) if cards[0].kernel_driver == "nouveau" else _no_device(facts)
+    elif driver.smi == "no-driver" or (driver.smi == "failed" and re.search("NVML|device handle|fallen off", said)):
+        fix = "Restart the container: it has lost its GPU." if machine.container else _REBOOT
+        yield Finding("nvidia-driver-unresponsive", "error", "The NVIDIA driver is loaded but not working.", said, fix)
+    elif driver.smi == "no-library" and "libcuda.so.1" not in machine.libraries:
+        message = "The NVIDIA kernel module is loaded, but the driver's libraries are not installed."
+        yield Finding("nvidia-driver-missing", "error", message, said, _get_driver(facts))
+    elif driver.smi != "ok":
+        message = "nvidia-smi is missing or does not work. torch does not need it, but it tells more about the cards."
+        yield Finding("nvidia-smi-missing", "warning", message, said, "Install the driver's utilities package.")
+
+
+def newer_driver(facts: Facts) -> Iterator[Finding]:
+    if facts.chosen("nvidia") and (better := explain.unlocked(facts.builds, facts.wish)):
+        needed = explain.oldest_driver(better, facts.wish)
+        message = f"Driver {facts.selection.driver} works; {needed} or later would unlock torch {better.version}."
+        fix = remedies.nvidia_driver(facts.machine, needed, last_driver(facts.selection.gpus, facts.machine))
+        yield Finding("nvidia-driver-old", "info", message, fix=f"{fix} Then: gpu-setup install --upgrade")
+
+
+def leftover_smi(facts: Facts) -> Iterator[Finding]:
+    machine = facts.machine
+    if machine.nvidia.smi not in ("ok", "absent") and not any(gpu.vendor == "nvidia" for gpu in machine.gpus):
+        message = "nvidia-smi is installed, but there is no NVIDIA GPU for it to show."
+        yield Finding("nvidia-smi-leftover", "info", message, _said(machine, "nvidia-smi"))
+
+
+def linux_driver_in_wsl(facts: Facts) -> Iterator[Finding]:
+    library = facts.machine.libraries.get("libcuda.so.1", "")
+    if facts.machine.wsl and not facts.machine.container and facts.chosen("nvidia") and library and "/wsl/" not in library:
+        message = "A Linux NVIDIA driver inside WSL hides the one that Windows supplies."
+        fix = "Take its folder out of LD_LIBRARY_PATH, or: sudo apt purge 'libnvidia-compute-*' 'nvidia-driver-*'"
+        yield Finding("wsl-linux-driver", "error", message, library, fix)
+
+
+def amd_driver(facts: Facts) -> Iterator[Finding]:
+    machine, cards = facts.machine, facts.chosen("amd")
+    if not cards or cards[0].attached or not machine.evidence:
+        return
+    card, said = cards[0], _said(machine, "rocminfo")
+    if machine.os == "windows" or machine.wsl:
+        message, fix = f"{card.name} has no working driver.", "In Windows, install AMD's current Adrenalin driver."
+    elif card.kernel_driver == "amdgpu":
+        message = f"amdgpu drives {card.name} for display, but not for compute."
+        fix = "Use a newer kernel, or a slot with PCIe atomics. The reason is in: sudo dmesg | grep -i kfd"
+    else:
+        message, said = f"amdgpu is not loaded for {card.name}.", f"kernel driver: {card.kernel_driver or 'none'}"
+        fix = "sudo modprobe amdgpu; remove nomodeset and any amdgpu blacklist; a new card needs a recent kernel and firmware."
+    yield Finding("amd-driver-missing", "error", message, said, fix)
+
+
+def strix_halo_kernel(facts: Facts) -> Iterator[Finding]:
+    kernel = facts.machine.kernel or ""
+    ubuntu = re.match(r"6\.(14|17)\.0-(\d+)-", kernel) if remedies.family(facts.machine) == "ubuntu" else None
+    backported = ubuntu and int(ubuntu[2]) >= {"14": 1018, "17": 19}[ubuntu[1]]
+    halo = any(gpu.arch == "gfx1151" for gpu in facts.selection.gpus) and not facts.machine.wsl
+    if halo and () < numbers(kernel) < (6, 18, 4) and not backported:
+        fix = "sudo apt install linux-generic-hwe-24.04" if remedies.family(facts.machine) == "ubuntu" else ""
+        message = "ROCm is unstable on Strix Halo with a kernel older than 6.18.4."
+        yield Finding("kernel-too-old", "warning", message, f"kernel {kernel}", fix or "Upgrade the kernel and reboot.")
+
+
+def intel_runtime(facts: Facts) -> Iterator[Finding]:
+    machine, cards = facts.machine, facts.chosen("intel")
+    if not cards or not machine.evidence:
+        return
+    absent = [name for name in ("libze_loader.so.1", "libze_intel_gpu.so.1") if name not in machine.libraries]
+    if not cards[0].attached:
+        fix = "Install Intel's graphics driver." if machine.os == "windows" else "Use a newer kernel: sudo modprobe xe"
+        yield Finding("xpu-runtime-missing", "error", f"No driver has taken {cards[0].name}.", fix=fix)
+    elif machine.os == "linux" and absent:
+        fix = remedies.install(machine, "xpu", "Intel's compute runtime and the Level Zero loader")
+        message = "Intel's Level Zero runtime is not installed, and torch's wheel does not bring it."
+        yield Finding("xpu-runtime-missing", "error", message, f"not found: {', '.join(absent)}", fix)
+
+
+def windows_runtime(facts: Facts) -> Iterator[Finding]:
+    if facts.machine.vc_runtime is False and not (facts.verification and facts.verification.cpu_ok):
+        message = "The Visual C++ runtime that torch's DLLs need is missing."
+        fix = "winget install Microsoft.VCRedist.2015+.x64"
+        yield Finding("vc-runtime-missing", "error" if facts.verification else "warning", message, "no msvcp140.dll", fix)
+
+
+CHECKS = (nvidia_driver, newer_driver, leftover_smi, linux_driver_in_wsl, amd_driver, strix_halo_kernel, intel_runtime, windows_runtime)

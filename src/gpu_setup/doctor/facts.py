@@ -1,0 +1,59 @@
+"""Everything that a check may look at."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpu_setup.environment.state import State
+from gpu_setup.model import Build, Gpu, Machine, Verification
+from gpu_setup.probe.toolchain import Toolchain
+from gpu_setup.resolver.rank import Wish
+from gpu_setup.resolver.select import Selection
+
+
+@dataclass(frozen=True)
+class Installed:
+    """An environment as its files show it."""
+
+    site: str = ""
+    build: Build | None = None
+    present: bool = False
+    damage: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    mismatches: tuple[str, ...] = ()
+    numpy_too_new: str | None = None
+    leftovers: Mapping[str, int] = field(default_factory=dict)
+    conda: str | None = None
+    conda_mixed: bool = False
+    interrupted: bool = False
+    impostor: str | None = None
+    """A torch.py, or another torch, that an import finds first."""
+    shadowing: tuple[str, ...] = ()
+    """System libraries on the loader's path that the build also ships."""
+    pinned_by: tuple[str, ...] = ()
+    has_hook: bool = False
+    state: State | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    wish: Wish
+    builds: tuple[Build, ...]
+    installed: Installed | None = None
+    verification: Verification | None = None
+    toolchain: Toolchain | None = None
+    libraries: Mapping[str, tuple[bool, str]] = field(default_factory=dict)
+
+    @property
+    def machine(self) -> Machine:
+        return self.wish.machine
+
+    @property
+    def selection(self) -> Selection:
+        return self.wish.selection
+
+    @property
+    def build(self) -> Build | None:
+        return self.installed.build if self.installed else None
+
+    def chosen(self, vendor: str) -> list[Gpu]:
+        return [gpu for gpu in self.selection.gpus if gpu.vendor == vendor]

@@ -1,0 +1,75 @@
+"""Commands that cure a fault, for the user's own distribution or OS."""
+
+from gpu_setup.model import Machine
+
+_FAMILIES = ("ubuntu", "debian", "rhel", "fedora", "arch", "suse")
+_INSTALL = {
+    "ubuntu": "sudo apt install",
+    "debian": "sudo apt install",
+    "fedora": "sudo dnf install",
+    "rhel": "sudo dnf install",
+    "arch": "sudo pacman -S",
+    "suse": "sudo zypper install",
+}
+_PACKAGES = {
+    "xpu": {
+        "ubuntu": "libze1 libze-intel-gpu1 intel-opencl-icd",
+        "debian": "libze1 libze-intel-gpu1 intel-opencl-icd",
+        "fedora": "oneapi-level-zero intel-level-zero intel-opencl",
+        "arch": "level-zero-loader intel-compute-runtime",
+        "suse": "level-zero intel-opencl",
+    },
+    "opencl-amd": {
+        "ubuntu": "mesa-opencl-icd",
+        "debian": "mesa-opencl-icd",
+        "fedora": "mesa-libOpenCL",
+        "arch": "opencl-mesa",
+        "suse": "Mesa-libRusticlOpenCL",
+    },
+    "opencl-intel": {
+        "ubuntu": "intel-opencl-icd",
+        "debian": "intel-opencl-icd",
+        "fedora": "intel-opencl",
+        "arch": "intel-compute-runtime",
+        "suse": "intel-opencl",
+    },
+    "opencl-nvidia": {"debian": "nvidia-opencl-icd", "fedora": "xorg-x11-drv-nvidia-cuda", "arch": "opencl-nvidia"},
+    "opencl-cpu": {"ubuntu": "pocl-opencl-icd", "debian": "pocl-opencl-icd", "fedora": "pocl", "arch": "pocl", "suse": "pocl"},
+}
+_NVIDIA = {
+    "ubuntu": "sudo ubuntu-drivers install",
+    "debian": "sudo apt install linux-headers-amd64 nvidia-driver (from non-free, or NVIDIA's repository for a recent card)",
+    "fedora": "sudo dnf install akmod-nvidia xorg-x11-drv-nvidia-cuda (from RPM Fusion)",
+    "rhel": "sudo dnf install nvidia-open (from NVIDIA's CUDA repository)",
+    "arch": "sudo pacman -S nvidia-open nvidia-utils",
+    "suse": "sudo zypper install-new-recommends (with NVIDIA's repository added)",
+}
+
+
+def family(machine: Machine) -> str | None:
+    return next((name for name in _FAMILIES if name in (machine.distro or "")), None)
+
+
+def install(machine: Machine, what: str, otherwise: str) -> str:
+    distribution = family(machine) or ""
+    names = _PACKAGES[what].get(distribution)
+    return f"{_INSTALL[distribution]} {names}" if names else f"Install {otherwise}."
+
+
+def nvidia_driver(machine: Machine, oldest: str, newest: str | None) -> str:
+    which = f"driver {newest}, the last for this card" if newest else f"driver {oldest} or later"
+    if machine.os == "windows" or machine.wsl:
+        return f"In Windows, install NVIDIA {which}, from nvidia.com/drivers" + ", then run: wsl --shutdown" * machine.wsl
+    if machine.container:
+        return f"On the container's host, install NVIDIA {which}."
+    distribution = family(machine) or ""
+    command = _NVIDIA.get(distribution)
+    if newest and distribution != "debian":  # the default packages have dropped this card
+        command = f"sudo apt install nvidia-driver-{newest}" if distribution == "ubuntu" else None
+    return f"Install NVIDIA {which}, and reboot" + (f": {command}" if command else ".")
+
+
+def unset(machine: Machine, name: str) -> str:
+    if machine.os == "windows":
+        return f"Remove-Item Env:{name}, and delete it under Settings > Environment Variables."
+    return f"unset {name}, and remove it from wherever it is set: grep -s {name} ~/.bashrc ~/.profile ~/.zshrc /etc/environment"

@@ -1,0 +1,1 @@
+"""Solves, fetches, stages and swaps in a torch build."""

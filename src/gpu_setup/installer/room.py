@@ -1,0 +1,45 @@
+"""Checks, before anything is downloaded, that every disk involved has room."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpu_setup import text
+from gpu_setup.errors import InstallError
+from gpu_setup.net.links import Link
+from gpu_setup.net.remote_zip import NoRange
+from gpu_setup.net.store import Store
+from gpu_setup.tasks import parallel
+
+_AT_MOST = 10
+"""No wheel of torch unpacks to more times its size. With that much free, nothing needs measuring."""
+_USUALLY = 3.7
+_BLOCK = 4096
+
+
+def _unpacked(store: Store, link: Link) -> int:
+    try:
+        with store.peek(link) as archive:
+            return sum(-(-member.file_size // _BLOCK) * _BLOCK for member in archive.infolist())
+    except NoRange:
+        return int(store.size(link) * _USUALLY)
+
+
+def check(store: Store, wheels: Sequence[Link], destination: Path, unpack: bool) -> int:
+    """Returns the bytes to download. `destination` takes the wheels, unpacked or not, and temporary files."""
+    sizes = parallel(store.size, wheels)
+    download = sum(map(store.bytes_to_fetch, wheels))
+    there = sum(sizes)
+    if unpack and shutil.disk_usage(destination).free < download + there * _AT_MOST:
+        there = sum(parallel(lambda link: _unpacked(store, link), wheels))
+    needs = [(destination, there), (store.cache.folder("wheels"), download)]
+    for folder, _ in needs:
+        on_disk = [(other, size) for other, size in needs if size and os.stat(other).st_dev == os.stat(folder).st_dev]
+        free = shutil.disk_usage(folder).free
+        if free < sum(size for _, size in on_disk):
+            amounts = " and ".join(f"{text.size(size)} in {other}" for other, size in on_disk)
+            message = f"Not enough room: this needs {amounts}, and that disk has {text.size(free)} free."
+            fix = "Free some (`gpu-setup cache clear` may help), or set GPU_SETUP_CACHE_DIR to another disk."
+            raise InstallError("no-space", message, fix)
+    return download

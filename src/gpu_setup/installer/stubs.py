@@ -1,0 +1,17 @@
+"""Wheels that hold metadata alone, so that an engine can solve with torch without downloading it."""
+
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def write(folder: Path, project: str, version: str, requires: Iterable[str] = ()) -> Path:
+    stem = f"{project.replace('-', '_')}-{version}"
+    path = folder / f"{stem}-py3-none-any.whl"
+    lines = ["Metadata-Version: 2.1", f"Name: {project}", f"Version: {version}"]
+    lines += [f"Requires-Dist: {requirement}" for requirement in requires]
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")
+        archive.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{stem}.dist-info/RECORD", "")
+    return path

@@ -1,0 +1,19 @@
+"""The flags that pass a vendor's GPUs into a container."""
+
+from gpu_setup.model import Machine
+
+
+def flags(backend: str, runtime: str, machine: Machine) -> list[str]:
+    """`runtime` is "docker" or "podman" (rootless)."""
+    if backend == "cuda":
+        return ["--device", "nvidia.com/gpu=all"] if runtime == "podman" else ["--gpus", "all"]
+    if backend not in ("rocm", "xpu"):
+        return []
+    if machine.wsl:
+        return ["--device", "/dev/dxg", "-v", "/usr/lib/wsl:/usr/lib/wsl:ro"]
+    devices = ["--device", "/dev/kfd"] * (backend == "rocm") + ["--device", "/dev/dri"]
+    if runtime == "podman":
+        return [*devices, "--group-add", "keep-groups"]
+    # By number: the image may lack the group's name, or give it another number.
+    gids = sorted({node.gid for node in machine.nodes if node.gid and "nvidia" not in node.path})
+    return devices + [word for gid in gids for word in ("--group-add", str(gid))]

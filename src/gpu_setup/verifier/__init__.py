@@ -1,0 +1,1 @@
+"""Proves, in a child process of the target Python, that torch computes."""

@@ -1,0 +1,36 @@
+"""Answers "is my GPU worth using?"."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpu_setup.errors import InstallError
+from gpu_setup.model import Benchmark, Speed
+from gpu_setup.verifier.run import Job, transcribe
+
+BUDGET = 8.0
+"""Seconds of measuring, shared among the devices."""
+
+
+def verdict(speeds: Sequence[Speed]) -> str:
+    cpu, *gpus = speeds
+    if not gpus:
+        return "No GPU is in use; these are the CPU's figures."
+    best = max(gpus, key=lambda speed: speed.training_with_copies)
+    training, inference = best.training_with_copies / cpu.training, best.inference_with_copies / cpu.inference
+    ratios = f"{best.name} trains at {training:.1f}x and infers at {inference:.1f}x the CPU's speed, copies included"
+    if max(training, inference) <= 1:
+        return f"The CPU wins: {ratios}."
+    if min(training, inference) <= 1:
+        return f"The CPU wins at {'training' if training <= 1 else 'inference'}: {ratios}."
+    return f"The GPU is worth using: {ratios}."
+
+
+def measure(job: Job, gpus: int) -> Benchmark:
+    transcript = transcribe(replace(job, companions=()), bench=min(1.0, BUDGET / (2 + 4 * gpus)))
+    for device, record in transcript.devices.items():
+        if record.get("status", "ok") != "ok":
+            fix = "Stop other programs that use its memory, and try again."
+            raise InstallError("bench-failed", f"The benchmark failed on {device}.", fix, record["detail"])
+    measured = {device: record for device, record in transcript.devices.items() if "rates" in record}
+    speeds = tuple(Speed(device, record.get("name", "CPU"), **record["rates"]) for device, record in measured.items())
+    return Benchmark(speeds, transcript.facts["vectors"], transcript.facts["threads"], verdict(speeds))
