@@ -9,7 +9,9 @@ from pathlib import Path
 from gpu_setup import tables
 from gpu_setup.hardware.identify import VENDORS, from_pci_id
 
-NOT_A_GPU = re.compile(r"audio|usb|pcie host|bridge|switch|controller\b(?<!graphics controller)|ucsi|smbus|reserved", re.I)
+NOT_A_GPU = re.compile(
+    r"audio|usb|pcie host|bridge|switch|controller\b(?<!graphics controller)|ucsi|smbus|reserved", re.I
+)
 GPU = {
     "10de": re.compile(r"^(G[FKMPVAHBR]|TU|AD)\d+"),
     "1002": re.compile(r"Radeon|Instinct|FirePro"),

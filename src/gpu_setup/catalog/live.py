@@ -47,7 +47,9 @@ def _guess(version: str, flavour: str, platform: str, index: str) -> Build:
     older = [b for b in kin if numbers(b.version) <= numbers(version)] or kin
     nearest = max(older, key=lambda b: (b.flavour == flavour, numbers(b.version), b.toolkit), default=None)
     needs_reading = build.backend in ("cuda", "rocm")
-    return replace(build, targets=nearest.targets if nearest else (), basis=build.basis if needs_reading else "inferred")
+    return replace(
+        build, targets=nearest.targets if nearest else (), basis=build.basis if needs_reading else "inferred"
+    )
 
 
 def _offer(link: Link, source: Source, platform: str) -> Offer | None:

@@ -35,7 +35,9 @@ def use_staged(folder: str) -> None:
 
 def operations(torch: Any, device: str) -> dict[str, Callable[[], Any]]:
     source = torch.Generator().manual_seed(0)
-    a, b, image, kernel = (torch.randn(*shape, generator=source) for shape in ((64, 48), (48, 32), (2, 8, 12, 12), (8, 8, 3, 3)))
+    a, b, image, kernel = (
+        torch.randn(*shape, generator=source) for shape in ((64, 48), (48, 32), (2, 8, 12, 12), (8, 8, 3, 3))
+    )
     half = torch.bfloat16 if device == "cpu" else torch.float16  # older releases have no float16 matmul on the CPU
 
     def backward() -> Any:
@@ -52,7 +54,12 @@ def operations(torch: Any, device: str) -> dict[str, Callable[[], Any]]:
         of_weights = 2 * (a.double()[:, :, None] * product[:, None]).sum(0)
         of_filters = 2 * (windows * convolved[:, :, None, :, :, None, None]).sum((0, 3, 4))
         gradients = torch.cat([of_weights.flatten(), of_filters.flatten()])
-        return {"matmul": product, "convolution": convolved, "half-precision matmul": product, "backward pass": gradients}
+        return {
+            "matmul": product,
+            "convolution": convolved,
+            "half-precision matmul": product,
+            "backward pass": gradients,
+        }
 
     return {
         "reference": by_hand,
@@ -133,7 +140,11 @@ def gpus(torch: Any, kind: str, skip: list[str]) -> list[dict[str, Any]]:
         if kind == "xpu":
             arch = "pre-arc" if re.search(r"\bU?HD Graphics|Iris", card.name) else ""
         else:
-            arch = getattr(card, "gcnArchName", "").partition(":")[0] if torch.version.hip else f"{card.major}.{card.minor}"
+            arch = (
+                getattr(card, "gcnArchName", "").partition(":")[0]
+                if torch.version.hip
+                else f"{card.major}.{card.minor}"
+            )
         if arch not in skip:
             found.append({"device": f"{kind}:{index}", "name": card.name, "memory_mib": card.total_memory >> 20})
     return found

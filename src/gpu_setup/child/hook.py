@@ -28,7 +28,9 @@ def _amd_gpus(root: str) -> list[int]:
                 values = dict(line.split() for line in file)
         except (OSError, ValueError):
             continue
-        if values.get("simd_count", "0") != "0" and os.path.exists(f"{root}/dev/dri/renderD{values.get('drm_render_minor')}"):
+        if values.get("simd_count", "0") != "0" and os.path.exists(
+            f"{root}/dev/dri/renderD{values.get('drm_render_minor')}"
+        ):
             found.append(int(values.get("gfx_target_version", 0)))
     return found
 

@@ -49,7 +49,9 @@ def container(facts: Facts) -> Iterator[Finding]:
     absent = [path for path in _needed_nodes(facts) if not machine.node(path)]
     if machine.container and absent:
         message = f"This container can see {facts.selection.gpus[0].name} but was not given it."
-        yield Finding("container-no-gpu", "error", message, f"no {series(absent)}", _pass_in(facts.selection.backend, machine))
+        yield Finding(
+            "container-no-gpu", "error", message, f"no {series(absent)}", _pass_in(facts.selection.backend, machine)
+        )
 
 
 def _grant(node: DeviceNode, facts: Facts) -> str:
@@ -126,7 +128,9 @@ def override(facts: Facts) -> Iterator[Finding]:
         posers = [gpu for gpu in cards if posing != gpu.arch]
         rocm = build if build and build.backend == "rocm" and build.targets else None
         if posing is None:
-            yield Finding("hsa-override", "error", f"{name} is malformed, which stops ROCm from starting.", evidence, fix)
+            yield Finding(
+                "hsa-override", "error", f"{name} is malformed, which stops ROCm from starting.", evidence, fix
+            )
         elif name != amd.OVERRIDE:  # it names one KFD node, which may be a card that is left aside
             yield Finding("hsa-override", "info", f"{name} makes one GPU pose as {posing}.", evidence, fix)
         elif wrong:
@@ -136,14 +140,18 @@ def override(facts: Facts) -> Iterator[Finding]:
             message = f"{name} asks for {posing} kernels, and the installed torch has none."
             yield Finding("hsa-override", "error", message, evidence, fix)
         elif rocm and all(gpu.arch in rocm.targets for gpu in cards):
-            yield Finding("hsa-override", "info", f"{name} is no longer needed: this torch has native code.", evidence, fix)
+            yield Finding(
+                "hsa-override", "info", f"{name} is no longer needed: this torch has native code.", evidence, fix
+            )
 
 
 def wsl_rocm(facts: Facts) -> Iterator[Finding]:
     machine, build = facts.machine, facts.build
     failed = facts.verification and facts.verification.cpu_ok and not facts.verification.ok
     if machine.wsl and facts.chosen("amd") and build and build.backend == "rocm" and failed:
-        fix = "Update the Adrenalin driver in Windows, install AMD's librocdxg here, and set HSA_ENABLE_DXG_DETECTION=1."
+        fix = (
+            "Update the Adrenalin driver in Windows, install AMD's librocdxg here, and set HSA_ENABLE_DXG_DETECTION=1."
+        )
         yield Finding("wsl-rocm", "error", "ROCm does not reach the GPU through WSL's /dev/dxg.", fix=fix)
 
 

@@ -25,7 +25,9 @@ def opencl(facts: Facts) -> Iterator[Finding]:
     if not any(platform.gpus for platform in platforms) and (not devices or (vendor and empty)):
         fix = remedies.install(facts.machine, f"opencl-{vendor or 'cpu'}", _DRIVERS.get(vendor or "", "PoCL"))
         what = f"OpenCL's platform {series(empty)} has no device" if empty else "OpenCL has no platform"
-        yield Finding("opencl-no-device", "info", f"{what}. torch does not use OpenCL.", fix=fix + _RUSTICL * (vendor == "amd"))
+        yield Finding(
+            "opencl-no-device", "info", f"{what}. torch does not use OpenCL.", fix=fix + _RUSTICL * (vendor == "amd")
+        )
 
 
 def libraries(facts: Facts) -> Iterator[Finding]:

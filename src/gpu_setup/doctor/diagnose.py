@@ -8,11 +8,19 @@ from gpu_setup.model import Finding
 
 _SEVERITIES = ("error", "warning", "info")
 _DRIVER = ("nvidia-driver-missing", "nvidia-driver-unresponsive", "amd-driver-missing", "xpu-runtime-missing")
+REFUTABLE = frozenset({"nvidia-driver-missing", "amd-driver-missing", "xpu-runtime-missing"})
+"""Faults inferred from where files usually are. A GPU that computes disproves them."""
 _EXPLAINS = {
     "container-no-gpu": (*_DRIVER, "nvidia-smi-missing", "device-permission", "gpu-hidden", "wsl-rocm"),
     "device-permission": ("nvidia-driver-unresponsive", "nvidia-smi-missing", "amd-driver-missing"),
     "nvidia-driver-missing": ("device-permission",),
-    "interrupted-install": ("torch-missing", "files-damaged", "dependency-missing", "companion-mismatch", "wrong-build"),
+    "interrupted-install": (
+        "torch-missing",
+        "files-damaged",
+        "dependency-missing",
+        "companion-mismatch",
+        "wrong-build",
+    ),
     "conda-mixed": ("files-damaged", "companion-mismatch"),
     "files-damaged": ("dependency-missing", "companion-mismatch", "torch-replaced"),
     "wrong-build": ("companion-mismatch", "igpu-in-the-way", "wsl-rocm"),
@@ -37,11 +45,21 @@ def _errors(findings: Iterable[Finding]) -> set[str]:
 def diagnose(facts: Facts, environment: bool = True) -> tuple[Finding, ...]:
     """With `environment` false, the packages are taken to be right, as they are straight after an install."""
     host = _run((*hardware.CHECKS, *drivers.CHECKS, *access.CHECKS), facts)
-    files = _run(packages.CHECKS if environment else (packages.shadowed,), facts, facts.installed) if facts.installed else []
+    if facts.verification and facts.verification.on_gpu:
+        host = [finding for finding in host if finding.code not in REFUTABLE]
+    files = (
+        _run(packages.CHECKS if environment else (packages.shadowed,), facts, facts.installed)
+        if facts.installed
+        else []
+    )
     # A failed run is news only when nothing accounts for it. The host accounts for the GPU failing, not the CPU.
     on_cpu = facts.verification and not facts.verification.cpu_ok
     accounted = _errors(files) or (_errors(host) & {"vc-runtime-missing"} if on_cpu else _errors(host))
     findings = [*host, *files, *([] if accounted else _run(running.CHECKS, facts)), *_run(beyond.CHECKS, facts)]
     held = {code for cause in _errors(findings) for code in _EXPLAINS.get(cause, ())}
-    kept = [f for f in findings if f.code not in held and not (f.code == "nvidia-driver-old" and f.severity == "info" and _errors(host))]
+    kept = [
+        f
+        for f in findings
+        if f.code not in held and not (f.code == "nvidia-driver-old" and f.severity == "info" and _errors(host))
+    ]
     return tuple(sorted(kept, key=lambda finding: _SEVERITIES.index(finding.severity)))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
-from gpu_setup.hardware import nvidia
 from gpu_setup.model import Finding, Machine
 from gpu_setup.resolver import explain
 from gpu_setup.resolver.rank import rank
@@ -35,7 +34,9 @@ def _not_loaded(facts: Facts) -> Finding:
         return Finding("nvidia-driver-missing", "error", message, evidence, fix)
     rival = card.kernel_driver if card.kernel_driver in ("nouveau", "nova_core", "nova") else None
     if machine.nvidia.module_on_disk:
-        message = "The NVIDIA driver is installed but not loaded" + (f"; {rival} still holds the card." if rival else ".")
+        message = "The NVIDIA driver is installed but not loaded" + (
+            f"; {rival} still holds the card." if rival else "."
+        )
         return Finding("nvidia-driver-missing", "error", message, evidence, _REBOOT)
     message = f"{card.name} runs on {rival}, which has no CUDA." if rival else f"{card.name} has no NVIDIA driver."
     return Finding("nvidia-driver-missing", "error", message, evidence, _get_driver(facts))
@@ -52,13 +53,19 @@ def _no_device(facts: Facts) -> Finding:
         fix = "Install the driver's open variant (nvidia-open, or nvidia-driver-NNN-open on Ubuntu) and reboot."
         return Finding("nvidia-driver-missing", "error", message, said, fix)
     fix = f"{_REBOOT}. Check its power cable, and Above 4G Decoding in the firmware settings."
-    return Finding("nvidia-driver-unresponsive", "error", f"The driver is loaded but cannot start {card.name}.", said, fix)
+    return Finding(
+        "nvidia-driver-unresponsive", "error", f"The driver is loaded but cannot start {card.name}.", said, fix
+    )
 
 
 def nvidia_driver(facts: Facts) -> Iterator[Finding]:
     machine, cards = facts.machine, facts.chosen("nvidia")
     driver, said = machine.nvidia, _said(machine, "nvidia-smi")
-    if not cards or machine.jetson or (machine.declared and not machine.evidence and not facts.selection.driver_too_old):
+    if (
+        not cards
+        or machine.jetson
+        or (machine.declared and not machine.evidence and not facts.selection.driver_too_old)
+    ):
         return
     upgraded = driver.smi == "absent" and driver.version and driver.library_version not in (None, driver.version)
     if driver.smi == "mismatch" or (upgraded and not machine.wsl and not machine.container):
@@ -66,7 +73,9 @@ def nvidia_driver(facts: Facts) -> Iterator[Finding]:
         message = "The NVIDIA driver was upgraded, and the old kernel module is still loaded."
         yield Finding("nvidia-driver-mismatch", "error", message, evidence, "sudo reboot")
     elif driver.smi == "hangs":
-        yield Finding("nvidia-driver-unresponsive", "error", "The NVIDIA driver does not answer.", f"nvidia-smi: {said}", _REBOOT)
+        yield Finding(
+            "nvidia-driver-unresponsive", "error", "The NVIDIA driver does not answer.", f"nvidia-smi: {said}", _REBOOT
+        )
     elif facts.selection.driver_too_old:
         message = f"Driver {driver.version} is too old for every torch build that has code for {cards[0].name}."
         yield Finding("nvidia-driver-old", "error", message, fix=_get_driver(facts))
@@ -102,7 +111,13 @@ def leftover_smi(facts: Facts) -> Iterator[Finding]:
 
 def linux_driver_in_wsl(facts: Facts) -> Iterator[Finding]:
     library = facts.machine.libraries.get("libcuda.so.1", "")
-    if facts.machine.wsl and not facts.machine.container and facts.chosen("nvidia") and library and "/wsl/" not in library:
+    if (
+        facts.machine.wsl
+        and not facts.machine.container
+        and facts.chosen("nvidia")
+        and library
+        and "/wsl/" not in library
+    ):
         message = "A Linux NVIDIA driver inside WSL hides the one that Windows supplies."
         fix = "Take its folder out of LD_LIBRARY_PATH, or: sudo apt purge 'libnvidia-compute-*' 'nvidia-driver-*'"
         yield Finding("wsl-linux-driver", "error", message, library, fix)
@@ -120,7 +135,10 @@ def amd_driver(facts: Facts) -> Iterator[Finding]:
         fix = "Use a newer kernel, or a slot with PCIe atomics. The reason is in: sudo dmesg | grep -i kfd"
     else:
         message, said = f"amdgpu is not loaded for {card.name}.", f"kernel driver: {card.kernel_driver or 'none'}"
-        fix = "sudo modprobe amdgpu; remove nomodeset and any amdgpu blacklist; a new card needs a recent kernel and firmware."
+        fix = (
+            "sudo modprobe amdgpu; remove nomodeset and any amdgpu blacklist; a "
+            "new card needs a recent kernel and firmware."
+        )
     yield Finding("amd-driver-missing", "error", message, said, fix)
 
 
@@ -153,7 +171,18 @@ def windows_runtime(facts: Facts) -> Iterator[Finding]:
     if facts.machine.vc_runtime is False and not (facts.verification and facts.verification.cpu_ok):
         message = "The Visual C++ runtime that torch's DLLs need is missing."
         fix = "winget install Microsoft.VCRedist.2015+.x64"
-        yield Finding("vc-runtime-missing", "error" if facts.verification else "warning", message, "no msvcp140.dll", fix)
+        yield Finding(
+            "vc-runtime-missing", "error" if facts.verification else "warning", message, "no msvcp140.dll", fix
+        )
 
 
-CHECKS = (nvidia_driver, newer_driver, leftover_smi, linux_driver_in_wsl, amd_driver, strix_halo_kernel, intel_runtime, windows_runtime)
+CHECKS = (
+    nvidia_driver,
+    newer_driver,
+    leftover_smi,
+    linux_driver_in_wsl,
+    amd_driver,
+    strix_halo_kernel,
+    intel_runtime,
+    windows_runtime,
+)

@@ -25,6 +25,8 @@ class Installed:
     conda: str | None = None
     conda_mixed: bool = False
     interrupted: bool = False
+    abandoned: bool = False
+    """Whether a run that stopped before changing anything left its staged files."""
     impostor: str | None = None
     """A torch.py, or another torch, that an import finds first."""
     shadowing: tuple[str, ...] = ()

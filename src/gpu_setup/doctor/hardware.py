@@ -20,7 +20,9 @@ def routes(gpu: Gpu, machine: Machine) -> str:
         return "If it is new, try `gpu-setup install --channel nightly`, or name its architecture with --gpu."
     found = ["Vulkan (llama.cpp, whisper.cpp)"]
     if machine.os == "windows" or machine.wsl:
-        found.insert(0, "DirectML (`pip install torch-directml`: torch 2.4.1, Python 3.12 at most, no longer developed)")
+        found.insert(
+            0, "DirectML (`pip install torch-directml`: torch 2.4.1, Python 3.12 at most, no longer developed)"
+        )
     elif gpu.vendor == "amd":
         package = remedies.install(machine, "opencl-amd", "Mesa's Rusticl").rstrip(".")
         found.insert(0, f"OpenCL for PyOpenCL or pytorch_dlprim ({package}; set RUSTICL_ENABLE=radeonsi)")
@@ -36,7 +38,9 @@ def unsupported(facts: Facts) -> Iterator[Finding]:
         if gpu.integrated and facts.selection.gpus:
             continue  # nobody hoped to compute on it
         hopeless = gpu.arch and not (is_newer_than_tables(gpu) or facts.machine.jetson or gpu.vendor == "apple")
-        message = f"torch cannot use {gpu.label}: {aside.reason}." + " No driver update will change that." * bool(hopeless)
+        message = f"torch cannot use {gpu.label}: {aside.reason}." + " No driver update will change that." * bool(
+            hopeless
+        )
         severity = "info" if gpu.vendor == "intel" and gpu.integrated else "warning"
         yield Finding("gpu-unsupported", severity, message, gpu.pci_id or "", routes(gpu, facts.machine))
 
@@ -49,9 +53,13 @@ def left_aside(facts: Facts) -> Iterator[Finding]:
             fix = f"Give it an environment of its own: gpu-setup install --gpu {aside.gpu.arch}"
             yield Finding("gpu-left-aside", "warning", message, fix=fix)
         elif aside.kind == "tiny" and not facts.selection.gpus:
-            yield Finding("gpu-too-small", "info", message, fix=f"To try it anyway: {flag}, then gpu-setup verify --bench")
+            yield Finding(
+                "gpu-too-small", "info", message, fix=f"To try it anyway: {flag}, then gpu-setup verify --bench"
+            )
         elif aside.kind == "passed-through" or (aside.kind == "outranked" and not aside.gpu.integrated):
-            yield Finding("gpu-left-aside", "info", message, fix=f"To use it instead: {flag}" * (aside.kind == "outranked"))
+            yield Finding(
+                "gpu-left-aside", "info", message, fix=f"To use it instead: {flag}" * (aside.kind == "outranked")
+            )
 
 
 def unseen(facts: Facts) -> Iterator[Finding]:
@@ -74,12 +82,18 @@ def unofficial(facts: Facts) -> Iterator[Finding]:
 def integrated_in_the_way(facts: Facts) -> Iterator[Finding]:
     machine, build = facts.machine, facts.build
     small = [aside.gpu for aside in facts.selection.aside if aside.gpu.vendor == "amd" and aside.gpu.attached]
-    hidden = any(name.endswith("_VISIBLE_DEVICES") for name in machine.variables) or (facts.installed and facts.installed.has_hook)
+    hidden = any(name.endswith("_VISIBLE_DEVICES") for name in machine.variables) or (
+        facts.installed and facts.installed.has_hook
+    )
     if small and facts.chosen("amd") and build and build.backend == "rocm" and not hidden:
         own = [gpu for gpu in machine.gpus if gpu.vendor == "amd"]
         index = ",".join(str(at) for at, gpu in enumerate(own) if gpu in facts.selection.gpus)
         ours = machine.os == "linux" and not machine.wsl
-        fix = "gpu-setup install" if ours else f"Set HIP_VISIBLE_DEVICES to the index that `gpu-setup verify` shows, likely {index}."
+        fix = (
+            "gpu-setup install"
+            if ours
+            else f"Set HIP_VISIBLE_DEVICES to the index that `gpu-setup verify` shows, likely {index}."
+        )
         message = f"{small[0].label} is visible too. It can become device 0, or crash a build with no code for it."
         yield Finding("igpu-in-the-way", "warning", message, amd.facts(small[0].arch).get("family", ""), fix, ours)
 
@@ -88,7 +102,9 @@ def no_gpu_here(facts: Facts) -> Iterator[Finding]:
     machine = facts.machine
     if machine.declared or any(gpu.vendor != "other" for gpu in machine.gpus):
         return
-    fix = "Name the GPU that will run it: gpu-setup install --gpu H100, or --machine FILE from `gpu-setup detect --json`."
+    fix = (
+        "Name the GPU that will run it: gpu-setup install --gpu H100, or --machine FILE from `gpu-setup detect --json`."
+    )
     if machine.scheduler:
         message = f"This looks like a {machine.scheduler} login node. It has no GPU, so unasked it gets the CPU build."
         yield Finding("login-node", "warning", message, fix=fix)

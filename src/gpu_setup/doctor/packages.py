@@ -21,6 +21,9 @@ def _ours(code: str, severity: str, message: str, evidence: str, found: Installe
 def presence(facts: Facts, found: Installed) -> Iterator[Finding]:
     if found.interrupted:
         yield _ours("interrupted-install", "error", "An install was cut off halfway.", found.site, found)
+    elif found.abandoned:
+        message = "An install is running, or was stopped and left its temporary files."
+        yield _ours("interrupted-install", "warning", message, found.site, found)
     if found.conda_mixed:
         fix = f"pip uninstall -y torch; conda remove pytorch; then: {_INSTALL}"
         yield Finding("conda-mixed", "error", "conda and pip have both installed torch here.", found.conda or "", fix)
@@ -44,7 +47,7 @@ def right_build(facts: Facts, found: Installed) -> Iterator[Finding]:
     evidence = f"gpu-setup installed {state.torch}; something replaced it" if state and swapped else ""
     evidence = "; ".join(filter(None, (evidence, *found.pinned_by)))
     reason = misfit(build, facts.wish, found.has_hook)
-    works = facts.verification and facts.verification.ok and len(facts.verification.devices) > 1
+    works = facts.verification and facts.verification.on_gpu
     if reason and state and state.declared and not swapped:
         message = f"torch {build.name} {reason}, but it was asked for by name."
         yield Finding("build-declared", "info", message, fix=f"For this machine's own build: {_INSTALL}")
@@ -53,7 +56,13 @@ def right_build(facts: Facts, found: Installed) -> Iterator[Finding]:
         severity = "error" if facts.selection.gpus else "warning"
         yield _ours("wrong-build", severity, f"torch {build.name} {reason}.", evidence, found)
     elif state and swapped and state.pinned:
-        yield _ours("torch-replaced", "warning", f"torch {state.torch} has been replaced by {build.name}.", evidence, found)
+        yield _ours(
+            "torch-replaced", "warning", f"torch {state.torch} has been replaced by {build.name}.", evidence, found
+        )
+    elif state and swapped:
+        yield Finding(
+            "torch-replaced", "info", f"torch {state.torch} has been replaced by {build.name}, which fits too."
+        )
 
 
 def neighbours(facts: Facts, found: Installed) -> Iterator[Finding]:
@@ -63,24 +72,35 @@ def neighbours(facts: Facts, found: Installed) -> Iterator[Finding]:
         message = f"torch {found.build.version} was built for NumPy 1 and cannot exchange arrays with NumPy 2."
         yield _ours("numpy-mismatch", "error", message, f"numpy {found.numpy_too_new}", found)
     if found.leftovers:
-        message = f"{len(found.leftovers)} GPU packages ({text.size(sum(found.leftovers.values()))}) are required by nothing."
-        yield Finding("leftover-packages", "warning", message, ", ".join(found.leftovers), "gpu-setup doctor --fix", True)
+        message = (
+            f"{len(found.leftovers)} GPU packages ({text.size(sum(found.leftovers.values()))}) are required by nothing."
+        )
+        yield Finding(
+            "leftover-packages", "warning", message, ", ".join(found.leftovers), "gpu-setup doctor --fix", True
+        )
 
 
 def shadowed(facts: Facts, found: Installed) -> Iterator[Finding]:
     if not found.shadowing:
         return
     failure = facts.verification and facts.verification.failure
-    blamed = failure and (failure.status == "crashed" or any(s in failure.detail.lower() for s in (".so", "cudnn", "cublas")))
+    blamed = failure and (
+        failure.status == "crashed" or any(s in failure.detail.lower() for s in (".so", "cudnn", "cublas"))
+    )
     severity = "error" if blamed else "info" if facts.verification else "warning"
-    message = "LD_LIBRARY_PATH holds system copies of libraries that torch brings itself, and they may be loaded instead."
+    message = (
+        "LD_LIBRARY_PATH holds system copies of libraries that torch brings itself, and they may be loaded instead."
+    )
     fix = "Take that folder out of LD_LIBRARY_PATH; the wheel needs no system CUDA or ROCm."
     yield Finding("library-shadowed", severity, message, "\n".join(found.shadowing[:3]), fix)
 
 
 def long_paths(facts: Facts, found: Installed) -> Iterator[Finding]:
     if facts.machine.long_paths is False and len(found.site) + _LONGEST_IN_TORCH > 260:
-        fix = r"As administrator: reg add HKLM\SYSTEM\CurrentControlSet\Control\FileSystem /v LongPathsEnabled /t REG_DWORD /d 1 /f"
+        fix = (
+            r"As administrator: reg add HKLM\SYSTEM\CurrentControlSet\Control\FileSystem "
+            r"/v LongPathsEnabled /t REG_DWORD /d 1 /f"
+        )
         message = "Some of torch's paths may pass Windows' limit of 260 characters in a folder this deep."
         yield Finding("long-paths", "warning", message, found.site, fix)
 

@@ -34,11 +34,19 @@ _PACKAGES = {
         "suse": "intel-opencl",
     },
     "opencl-nvidia": {"debian": "nvidia-opencl-icd", "fedora": "xorg-x11-drv-nvidia-cuda", "arch": "opencl-nvidia"},
-    "opencl-cpu": {"ubuntu": "pocl-opencl-icd", "debian": "pocl-opencl-icd", "fedora": "pocl", "arch": "pocl", "suse": "pocl"},
+    "opencl-cpu": {
+        "ubuntu": "pocl-opencl-icd",
+        "debian": "pocl-opencl-icd",
+        "fedora": "pocl",
+        "arch": "pocl",
+        "suse": "pocl",
+    },
 }
 _NVIDIA = {
     "ubuntu": "sudo ubuntu-drivers install",
-    "debian": "sudo apt install linux-headers-amd64 nvidia-driver (from non-free, or NVIDIA's repository for a recent card)",
+    "debian": (
+        "sudo apt install linux-headers-amd64 nvidia-driver (from non-free, or NVIDIA's repository for a recent card)"
+    ),
     "fedora": "sudo dnf install akmod-nvidia xorg-x11-drv-nvidia-cuda (from RPM Fusion)",
     "rhel": "sudo dnf install nvidia-open (from NVIDIA's CUDA repository)",
     "arch": "sudo pacman -S nvidia-open nvidia-utils",
@@ -59,7 +67,9 @@ def install(machine: Machine, what: str, otherwise: str) -> str:
 def nvidia_driver(machine: Machine, oldest: str, newest: str | None) -> str:
     which = f"driver {newest}, the last for this card" if newest else f"driver {oldest} or later"
     if machine.os == "windows" or machine.wsl:
-        return f"In Windows, install NVIDIA {which}, from nvidia.com/drivers" + ", then run: wsl --shutdown" * machine.wsl
+        return (
+            f"In Windows, install NVIDIA {which}, from nvidia.com/drivers" + ", then run: wsl --shutdown" * machine.wsl
+        )
     if machine.container:
         return f"On the container's host, install NVIDIA {which}."
     distribution = family(machine) or ""
@@ -72,4 +82,7 @@ def nvidia_driver(machine: Machine, oldest: str, newest: str | None) -> str:
 def unset(machine: Machine, name: str) -> str:
     if machine.os == "windows":
         return f"Remove-Item Env:{name}, and delete it under Settings > Environment Variables."
-    return f"unset {name}, and remove it from wherever it is set: grep -s {name} ~/.bashrc ~/.profile ~/.zshrc /etc/environment"
+    return (
+        f"unset {name}, and remove it from wherever it is set: grep -s {name} "
+        "~/.bashrc ~/.profile ~/.zshrc /etc/environment"
+    )

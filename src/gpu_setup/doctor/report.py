@@ -14,7 +14,21 @@ from gpu_setup.probe.machine_file import SCHEMA
 
 _HOMES = re.compile(r"(?i)(/home/|/Users/|[A-Z]:\\Users\\)[^/\\:\s'\"]+")
 _SERIALS = re.compile(r"(?i)\b(GPU|MIG)-[0-9a-f][0-9a-f-]{7,}")
-_COMMON_WORDS = ("root", "user", "ubuntu", "debian", "fedora", "localhost", "docker", "nvidia", "gpu", "render", "video", "linux", "torch")
+_COMMON_WORDS = (
+    "root",
+    "user",
+    "ubuntu",
+    "debian",
+    "fedora",
+    "localhost",
+    "docker",
+    "nvidia",
+    "gpu",
+    "render",
+    "video",
+    "linux",
+    "torch",
+)
 
 
 def own_names() -> tuple[str, list[str]]:
@@ -50,7 +64,13 @@ def markdown(
     def block(value: str) -> list[str]:
         return ["", *(f"    {line}" for line in safe(value).splitlines())] if value else []
 
-    lines = ["# gpu-setup report", "", *(f"- **{key}:** {safe(value)}" for key, value in summary.items()), "", "## Findings"]
+    lines = [
+        "# gpu-setup report",
+        "",
+        *(f"- **{key}:** {safe(value)}" for key, value in summary.items()),
+        "",
+        "## Findings",
+    ]
     for finding in findings:
         lines += ["", f"**{finding.severity}** `{finding.code}`: {safe(finding.message)}"]
         lines += block("\n".join(filter(None, (finding.evidence, finding.fix and f"Fix: {finding.fix}"))))

@@ -66,7 +66,9 @@ def locate(given: str | os.PathLike[str] | None, variables: Mapping[str, str]) -
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         if variables.get(name) and Path(variables[name]) != Path(sys.prefix if in_venv else ""):
             if not (found := _interpreter_in(Path(variables[name]))):
-                raise TargetError("python-not-found", f"{name} names {variables[name]}, which has no Python.", _MAKE_ONE)
+                raise TargetError(
+                    "python-not-found", f"{name} names {variables[name]}, which has no Python.", _MAKE_ONE
+                )
             return found.absolute()
     if found := _interpreter_in(Path(".venv")):
         return found.absolute()
@@ -82,7 +84,9 @@ def locate(given: str | os.PathLike[str] | None, variables: Mapping[str, str]) -
 def describe(executable: Path, variables: Mapping[str, str]) -> Environment:
     done = process.run([str(executable), child.script("describe")], 60, variables)
     if "too old: " in done.err:
-        message = f"{executable} is Python {done.err.partition('too old: ')[2].strip()}, and torch 2 needs 3.8 or later."
+        message = (
+            f"{executable} is Python {done.err.partition('too old: ')[2].strip()}, and torch 2 needs 3.8 or later."
+        )
         raise TargetError("python-unsupported", message, "Make the environment with a newer Python.")
     try:
         facts = json.loads(done.out.rpartition("\ngpu-setup:")[2].partition("\n")[0])

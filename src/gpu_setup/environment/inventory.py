@@ -146,7 +146,9 @@ class Inventory:
                     rows = [row for row in ours.record if os.path.normpath(ours.site / row[0]) in both and row[1]]
                     rows.sort(key=lambda row: (".so" not in row[0], len(row[2]), row[2]))
                     paths = [(ours.site / name, name, digest) for name, digest, _ in rows[:3]]
-                    wrong = [name for path, name, digest in paths if path.is_file() and packages.record_hash(path) != digest]
+                    wrong = [
+                        name for path, name, digest in paths if path.is_file() and packages.record_hash(path) != digest
+                    ]
                     if wrong:
                         found[ours.name, other.name] = wrong
         return found
@@ -170,7 +172,9 @@ class Inventory:
 
     @property
     def is_editable(self) -> bool:
-        return bool(self.torch and '"editable": true' in _text(self.torch.folder / "direct_url.json").replace('":t', '": t'))
+        return bool(
+            self.torch and '"editable": true' in _text(self.torch.folder / "direct_url.json").replace('":t', '": t')
+        )
 
     @cached_property
     def conda_owned(self) -> str | None:
@@ -193,7 +197,8 @@ class Inventory:
             if wanted and not satisfies(self.torch.version, wanted[0]):
                 found[companion.name] = f"{companion.name} {companion.version} needs torch{wanted[0].specifier}"
             elif other and (
-                other.backend != build.backend or (build.backend == "cuda" and other.toolkit[:exact] != build.toolkit[:exact])
+                other.backend != build.backend
+                or (build.backend == "cuda" and other.toolkit[:exact] != build.toolkit[:exact])
             ):
                 found[companion.name] = f"{companion.name} is a {flavour} build and torch a {build.flavour} build"
         return found
@@ -205,7 +210,9 @@ class Inventory:
 
     def demands_on_family(self) -> list[tuple[Distribution, Requirement]]:
         """What other installed packages require of torch and its companions."""
-        others = [p for name, p in self.by_name.items() if name not in self.stack and p.mentions(r"torch(vision|audio)?\b")]
+        others = [
+            p for name, p in self.by_name.items() if name not in self.stack and p.mentions(r"torch(vision|audio)?\b")
+        ]
         return [(p, r) for p in others for r in packages.active(p.requires, self.markers) if name_of(r) in FAMILY]
 
 

@@ -19,7 +19,9 @@ _VENDOR = re.compile(
     r"nvidia-.+|cuda-(toolkit|bindings|pathfinder)|(pytorch-)?triton(-rocm|-xpu)?|rocm(-.+)?|amd-.+-device-.+"
     r"|intel-(cmplr|sycl|opencl|openmp|pti).*|onemkl-.+|oneccl.*|dpcpp-.+|impi-rt|tcmlib|umf"
 )
-_RUNTIME = re.compile(r"nvidia-(cu(?!da-(nvcc|cccl|crt)|tlass)|nccl|nvjitlink|nvshmem|nvtx).*|rocm-sdk-.+|amd-.+-device-.+")
+_RUNTIME = re.compile(
+    r"nvidia-(cu(?!da-(nvcc|cccl|crt)|tlass)|nccl|nvjitlink|nvshmem|nvtx).*|rocm-sdk-.+|amd-.+-device-.+"
+)
 _EVERYDAY = re.compile(r"filelock|fsspec|jinja2|markupsafe|mpmath|networkx|numpy|packaging|pillow|requests|sympy"
                        r"|setuptools|typing-extensions")  # fmt: skip
 
@@ -63,7 +65,9 @@ def requirements_in(metadata: str) -> tuple[Requirement, ...]:
     return tuple(found)
 
 
-def active(requires: Iterable[Requirement], markers: Mapping[str, str], extras: Iterable[str] = ()) -> list[Requirement]:
+def active(
+    requires: Iterable[Requirement], markers: Mapping[str, str], extras: Iterable[str] = ()
+) -> list[Requirement]:
     """The requirements that apply on this platform, with these extras."""
     settings = [{**markers, "extra": extra} for extra in ("", *extras)]
     return [r for r in requires if not r.marker or any(r.marker.evaluate(setting) for setting in settings)]
@@ -115,9 +119,11 @@ class Distribution:
         """Its files as absolute paths, without bytecode."""
         site = str(self.site) + os.sep
         names = (row[0] for row in self.record if not row[0].endswith(".pyc"))
-        return frozenset(os.path.normpath(os.path.join(site, n)) if ".." in n or os.sep != "/" else site + n for n in names)
+        return frozenset(
+            os.path.normpath(os.path.join(site, n)) if ".." in n or os.sep != "/" else site + n for n in names
+        )
 
-    def damage(self) -> list[str]:
+    def damage(self, strict: bool = False) -> list[str]:
         """Files that are missing or of the wrong size."""
         if not self.record:
             return [f"{self.folder.name}/RECORD"] * (self.folder.suffix == ".dist-info")
@@ -131,7 +137,7 @@ class Distribution:
             except OSError:
                 found.append(name)
                 continue
-            editable = name.endswith(".py") or name.startswith("..")
+            editable = (name.endswith(".py") and not strict) or name.startswith("..")
             if size.isdecimal() and actual != int(size) and (actual == 0 or not editable):
                 found.append(name)
         return found
@@ -145,5 +151,7 @@ def scan(folders: Iterable[Path]) -> Iterator[Distribution]:
         except OSError:
             continue
         for name in names:
-            if found := re.fullmatch(r"(\w[\w.]*?(?:-[^\W\d][\w.]*)*)(?:-(\d[^-]*)(?:-py.*)?)?\.(?:dist|egg)-info", name):
+            if found := re.fullmatch(
+                r"(\w[\w.]*?(?:-[^\W\d][\w.]*)*)(?:-(\d[^-]*)(?:-py.*)?)?\.(?:dist|egg)-info", name
+            ):
                 yield Distribution(canonicalize_name(found[1]), found[2] or "0", folder / name)

@@ -25,7 +25,8 @@ _PATHS = ("requirements", "constraints", "find-links")
 _SHAPES = {int: "a number", list: "a list of strings", str: "a string", bool: "true or false"}
 
 
-def find(start: Path) -> Path | None:
+def find_from_here() -> Path | None:
+    start = Path.cwd()
     paths = (folder / "pyproject.toml" for folder in (start, *start.parents))
     return next((path for path in paths if os.path.isfile(path)), None)
 
@@ -53,16 +54,23 @@ def config(path: Path | None) -> dict[str, Any]:
         raise invalid("is not a table", "Write it as a [tool.gpu-setup] section.")
     if isinstance(table.get("format"), int) and table["format"] > FORMAT:
         raise invalid("is in a newer format", "Upgrade gpu-setup.")
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in table.items():
         if key not in _KEYS:
             near = difflib.get_close_matches(key, _KEYS, n=1)
-            fix = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(_KEYS)}; the GPU is each machine's own."
+            fix = (
+                f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(_KEYS)}; the GPU is each machine's own."
+            )
             raise invalid(f"has an unknown key, {key!r}", fix)
-        value = [value] if _KEYS[key] is list and isinstance(value, str) else value
+        if _KEYS[key] is list and isinstance(value, str):
+            value = [value]
         if type(value) is not _KEYS[key] or (isinstance(value, list) and not all(isinstance(v, str) for v in value)):
             raise invalid(f"has a wrong value for {key!r}", f"Make it {_SHAPES[_KEYS[key]]}.")
-        found[key] = [v if "://" in v else str(path.parent / v) for v in value] if path and key in _PATHS else value
+        found[key] = (
+            [v if "://" in v else str(path.parent / v) for v in value]
+            if path and key in _PATHS and isinstance(value, list)
+            else value
+        )
     return found
 
 

@@ -75,7 +75,7 @@ def parse_line(text: str, origin: str) -> Line:
         if not found:
             raise _invalid(origin, f"{option.split()[0][:60]} is not supported here", "Install that package with pip.")
         hashes.append(found[1])
-    if len(text) > MAX_REQUIREMENT or not text.isprintable() and "\t" not in text:
+    if len(text) > MAX_REQUIREMENT or (not text.isprintable() and "\t" not in text):
         raise _invalid(origin, f"a requirement is over {MAX_REQUIREMENT} characters, or holds a control character")
     if _PLACE.match(text):
         return Line(text, origin, None, tuple(hashes))
@@ -117,7 +117,9 @@ class Reader:
             origin = f"{path or place}, line {number}"
             self._lines += 1
             if self._lines > MAX_LINES or len(line) > MAX_LINE:
-                raise _invalid(origin, f"past the limit of {MAX_LINES} lines of {MAX_LINE} characters", "Check the file.")
+                raise _invalid(
+                    origin, f"past the limit of {MAX_LINES} lines of {MAX_LINE} characters", "Check the file."
+                )
             line = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: self._variables.get(found[1], found[0]), line)
             into = self.request.constraints if constraint else self.request.wanted
             if not line.startswith("-"):
@@ -131,7 +133,9 @@ class Reader:
                 elif name == "editable":
                     into.append(Line(f"-e {shlex.quote(value) if ' ' in value else value}", origin))
                 else:
-                    self.request.options.append((name, beside if name == "find-links" and os.path.exists(beside) else value))
+                    self.request.options.append(
+                        (name, beside if name == "find-links" and os.path.exists(beside) else value)
+                    )
 
 
 def _options(line: str, origin: str) -> Iterator[tuple[str, str]]:

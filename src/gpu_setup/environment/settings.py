@@ -88,7 +88,13 @@ def _uv_values(variables: Mapping[str, str]) -> dict[str, list[str]]:
         try:
             for section in (table.get("pip", {}), table):
                 for index in (index for index in section.get("index", ()) if not index.get("explicit")):
-                    kind = "find-links" if index.get("format") == "flat" else "default" if index.get("default") else "extra"
+                    kind = (
+                        "find-links"
+                        if index.get("format") == "flat"
+                        else "default"
+                        if index.get("default")
+                        else "extra"
+                    )
                     found[kind].append(_uv_index(index["url"], index.get("name", ""), variables))
                 found["default"] += [section["index-url"]] if "index-url" in section else []
                 found["extra"] += section.get("extra-index-url", [])
@@ -108,7 +114,9 @@ def check_url(url: str, what: str) -> str:
     """The URL, or a local path made absolute."""
     try:
         parts, path = urlsplit(url), local_path(url)
-        if path or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", url)):
+        if path or (
+            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", url)
+        ):
             return url if "://" in url or not path else str(path.absolute())
     except ValueError:
         pass

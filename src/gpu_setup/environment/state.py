@@ -1,7 +1,7 @@
 """What gpu-setup last did to an environment."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 
 from gpu_setup import serial
 from gpu_setup.environment.interpreter import Environment
@@ -20,7 +20,6 @@ class State:
     """The architectures served."""
     pinned: bool = False
     mirror: str | None = None
-    variables: dict[str, str] = field(default_factory=dict)
     links: tuple[str, ...] = ()
     """Where the wheels came from, without credentials."""
 

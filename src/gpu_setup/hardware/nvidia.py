@@ -12,7 +12,9 @@ def capability(device: str) -> str | None:
 def generation(arch: str | None) -> Row:
     """The table's row for a capability, else for its major; empty when the card is newer than the table."""
     rows = table("nvidia")
-    same_major = [row for row in rows if not row["jetson"] and numbers(row["capability"])[:1] == numbers(arch or "")[:1]]
+    same_major = [
+        row for row in rows if not row["jetson"] and numbers(row["capability"])[:1] == numbers(arch or "")[:1]
+    ]
     return next((row for row in rows if row["capability"] == arch), same_major[0] if same_major else {})
 
 

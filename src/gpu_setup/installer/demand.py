@@ -35,7 +35,11 @@ class Demand:
 
     def specifier(self, project: str) -> SpecifierSet:
         parts = [pin.specifier for pin in self.pins if pin.project == project]
-        parts += [line.requirement.specifier for line in self.others + self.limits if line.requirement and line.name == project]
+        parts += [
+            line.requirement.specifier
+            for line in self.others + self.limits
+            if line.requirement and line.name == project
+        ]
         return SpecifierSet(",".join(filter(None, map(str, parts))))
 
     def admits(self, link: Link) -> bool:
@@ -57,12 +61,18 @@ def _comes_with_torch(name: str) -> bool:
 def sort(request: Request, markers: Mapping[str, str]) -> Demand:
     demand = Demand()
     lines = [(line, True) for line in request.wanted] + [(line, False) for line in request.constraints]
-    lines = [(line, wanted) for line, wanted in lines if not line.requirement or packages.active([line.requirement], markers)]
-    frozen = {line.origin.rpartition(", line ")[0] for line, _ in lines if line.name == "torch" and _is_exact(line)} - {""}
+    lines = [
+        (line, wanted) for line, wanted in lines if not line.requirement or packages.active([line.requirement], markers)
+    ]
+    frozen = {line.origin.rpartition(", line ")[0] for line, _ in lines if line.name == "torch" and _is_exact(line)} - {
+        ""
+    }
     for line, wanted in lines:
         name = line.name or ""
         if line.is_direct and (name in FAMILY or _FAMILY_FILE.search(line.text)):
-            message = f"{line.origin} names one particular file of torch or a companion, so there is no build to choose."
+            message = (
+                f"{line.origin} names one particular file of torch or a companion, so there is no build to choose."
+            )
             raise ResolutionError("pin-flavour", message, "Give a version instead, and its folder with --find-links.")
         if line.hashes and name:
             demand.hashed[name] = line

@@ -70,7 +70,9 @@ class Engine(abc.ABC):
     def build_wheel(self, sdist: Path, into: Path) -> None: ...
 
     def _file(self, lines: Sequence[str]) -> str:
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self.setup.work, suffix=".txt", delete=False) as file:
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", dir=self.setup.work, suffix=".txt", delete=False
+        ) as file:
             file.write("".join(f"{line}\n" for line in lines))
         return file.name
 
@@ -78,7 +80,9 @@ class Engine(abc.ABC):
         """The engine's temporary files go beside the stage, so that a small /tmp does not matter."""
         given = self.setup.variables.items()
         kept = {name: value for name, value in given if own_settings or not name.startswith(("PIP_", "UV_"))}
-        return kept | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.setup.work)) | {"NO_COLOR": "1", "PYTHONUTF8": "1"}
+        return (
+            kept | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.setup.work)) | {"NO_COLOR": "1", "PYTHONUTF8": "1"}
+        )
 
     def _run(self, argv: Sequence[str], variables: Mapping[str, str], doing: str) -> process.Completed:
         done = process.run(argv, TIME_LIMIT, variables, self.setup.cancel)
@@ -88,7 +92,9 @@ class Engine(abc.ABC):
 
     def _failure(self, done: process.Completed, doing: str) -> GpuSetupError:
         said = done.text
-        noise = r"(?m)^(Using (C?Python|cached)|Looking in|Processing|Collecting|WARNING: Location|Requirement already).*"
+        noise = (
+            r"(?m)^(Using (C?Python|cached)|Looking in|Processing|Collecting|WARNING: Location|Requirement already).*"
+        )
         evidence = text.excerpt(re.sub(noise, "", said), 14) or done.stopped
         if re.search(r"(Errno|os error) (28|122|112)\b", said):
             return no_space(self.setup.work, evidence)

@@ -27,7 +27,9 @@ def wanted(fit: Fit, selection: Selection, machine: Machine) -> Hook:
     if machine.os != "linux" or machine.wsl or not selection.gpus:
         return Hook()
     vendor = selection.gpus[0].vendor
-    in_the_way = [a.gpu for a in selection.aside if a.gpu.vendor == vendor and a.kind not in ("unseen", "passed-through")]
+    in_the_way = [
+        a.gpu for a in selection.aside if a.gpu.vendor == vendor and a.kind not in ("unseen", "passed-through")
+    ]
     values: dict[str, object] = {}
     variables = {}
     if vendor == "amd" and (fit.override or in_the_way):
@@ -38,7 +40,11 @@ def wanted(fit: Fit, selection: Selection, machine: Machine) -> Hook:
             own = [gpu for gpu in machine.gpus if gpu.vendor == "amd"]
             variables["ROCR_VISIBLE_DEVICES"] = ",".join(str(at) for at, gpu in enumerate(own) if gpu in selection.gpus)
     # One visible card that is too old for cuDNN breaks convolutions on all of them.
-    elif vendor == "nvidia" and any(gpu.attached for gpu in in_the_way) and all(g.uuid and g.slot for g in selection.gpus):
+    elif (
+        vendor == "nvidia"
+        and any(gpu.attached for gpu in in_the_way)
+        and all(g.uuid and g.slot for g in selection.gpus)
+    ):
         variables = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid or "" for gpu in selection.gpus)}
         slots = [gpu.slot for gpu in (*selection.gpus, *in_the_way) if gpu.attached and gpu.slot]
         values = {"NVIDIA_SLOTS": slots, "NVIDIA_VISIBLE": variables["CUDA_VISIBLE_DEVICES"]}

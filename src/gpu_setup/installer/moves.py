@@ -66,5 +66,5 @@ def plan(
     inside = tuple(f"{folder}{os.sep}" for folder in (environment.data, environment.scripts))
     outside = (path for path in old - kept if not path.startswith(sites) and path.startswith(inside))
     found.update((path, None) for path in sorted(outside) if os.path.isfile(path))
-    found.update((str(path), staged and str(staged)) for path, staged in elsewhere.items())
+    found.update((str(path), str(staged) if staged else None) for path, staged in elsewhere.items())
     return list(found.items())

@@ -16,7 +16,11 @@ def contents(
     environment: Environment, pins: Sequence[str], urls: Sequence[str], variables: Mapping[str, str]
 ) -> dict[Path, str | None]:
     """The files that hold these pins, or lift them when there are none. None stands for no such file."""
-    config, constraints, links = environment.prefix / pip_config.PIP_FILE, environment.home / CONSTRAINTS, environment.home / LINKS
+    config, constraints, links = (
+        environment.prefix / pip_config.PIP_FILE,
+        environment.home / CONSTRAINTS,
+        environment.home / LINKS,
+    )
     before = files.read_text(config, "config") if config.exists() else None
     if not pins:
         after = before and pip_config.without_pin(before)
@@ -25,7 +29,11 @@ def contents(
     own = pip_config.values(environment.prefix, {k: v for k, v in variables.items() if k != "PIP_CONSTRAINT"})
     # pip applies the constraint to build environments too, which must therefore be able to find this very torch.
     page = "".join(f'<a href="{html.escape(url)}">wheel</a>\n' for url in urls)
-    lines = ["# Written by gpu-setup. To change torch, run `gpu-setup install`.", f"--find-links {links.as_uri()}", *pins]
+    lines = [
+        "# Written by gpu-setup. To change torch, run `gpu-setup install`.",
+        f"--find-links {links.as_uri()}",
+        *pins,
+    ]
     return {
         config: pip_config.with_pin(before or "", [*own.get("constraint", "").split(), constraints.as_uri()]),
         constraints: "\n".join(lines) + "\n",

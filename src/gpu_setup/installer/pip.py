@@ -100,7 +100,9 @@ class Pip(Engine):
     def stage(self, lines: Sequence[str], prefix: Path) -> None:
         flags, variables = self._sources()
         # One hash makes pip demand them of every line.
-        for batch in filter(None, ([line for line in lines if ("--hash=" in line) is hashed] for hashed in (True, False))):
+        for batch in filter(
+            None, ([line for line in lines if ("--hash=" in line) is hashed] for hashed in (True, False))
+        ):
             self._run([*self._install(prefix), "-r", self._file(batch), *flags], variables, "installing")
 
     def unpack(self, wheels: Sequence[Path], prefix: Path, cache: Path) -> None:

@@ -89,7 +89,9 @@ class Walker:
         build, release = self.fit.build, link.version.release[:3]
         flavour = flavour_of(link, source, build.version, build.platform)
         # Arm companions carry no suffix, even on a CUDA index.
-        unmarked = not link.version.local and (flavour is None or (source.publisher and build.platform == "linux_aarch64"))
+        unmarked = not link.version.local and (
+            flavour is None or (source.publisher and build.platform == "linux_aarch64")
+        )
         made_for_it = release in map(numbers, known.companion_versions(link.project, build))
         ceiling = numbers(self.ceilings.get(link.project, "9999"))[:3]
         return (
@@ -119,7 +121,9 @@ class Walker:
 
     def _find(self, project: str, specifier: SpecifierSet, torch_version: str) -> Package:
         for source in self._sources(project):
-            found = [link for link in self.live.links(source, project) if specifier.contains(link.version, prereleases=True)]
+            found = [
+                link for link in self.live.links(source, project) if specifier.contains(link.version, prereleases=True)
+            ]
             found.sort(key=lambda link: (link.version.is_prerelease and not self.fit.build.nightly, not link.is_wheel))
             for link in filter(self.demand.admits, found):
                 if project in FAMILY and not (link.is_wheel and self._is_companion(link, source)):
@@ -138,7 +142,9 @@ class Walker:
         devices = {f"device-{target}" for target in self.fit.devices}
         for _ in range(_MAX_ROUNDS):
             specifiers: dict[str, SpecifierSet] = {name: self.demand.specifier(name) for name in roots}
-            extras: dict[str, set[str]] = defaultdict(set, {n: self.demand.extras.get(n, set()) | devices for n in roots})
+            extras: dict[str, set[str]] = defaultdict(
+                set, {n: self.demand.extras.get(n, set()) | devices for n in roots}
+            )
             everyday: dict[str, list[str]] = {}
             queue = list(roots)
             for name in queue:
@@ -153,7 +159,8 @@ class Walker:
             unmet = [
                 name
                 for name, specifier in specifiers.items()
-                if name != "torch" and not (name in chosen and specifier.contains(chosen[name].version, prereleases=True))
+                if name != "torch"
+                and not (name in chosen and specifier.contains(chosen[name].version, prereleases=True))
             ]
             if not unmet:
                 self._check_devices(chosen)
@@ -176,4 +183,6 @@ def _unconditional(requirement: Requirement) -> str:
 
 def _finished(package: Package, extras: set[str], everyday: list[str]) -> Package:
     offered = {e for e in extras if any(r.marker and f'"{e}"' in str(r.marker) for r in package.requires)}
-    return Package(package.link, package.origin, package.requires, frozenset(offered), tuple(everyday), package.from_vendor)
+    return Package(
+        package.link, package.origin, package.requires, frozenset(offered), tuple(everyday), package.from_vendor
+    )

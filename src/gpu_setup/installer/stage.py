@@ -6,10 +6,17 @@ import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from gpu_setup import text
 from gpu_setup.environment import packages
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.packages import Distribution
+
+
+def _merge(source: Path, target: Path) -> None:
+    for path in source.iterdir():
+        if path.is_dir() and not path.is_symlink() and (target / path.name).is_dir():
+            _merge(path, target / path.name)
+        elif not os.path.lexists(target / path.name):
+            path.rename(target / path.name)
 
 
 class Stage:
@@ -29,6 +36,10 @@ class Stage:
 
     def distributions(self) -> list[Distribution]:
         return list(packages.scan([self.site]))
+
+    def absorb(self, other: "Stage") -> None:
+        """Takes over another stage's packages. Two let engines work at once, where one would make them queue."""
+        _merge(other.prefix, self.prefix)
 
     def add_files(self, texts: Mapping[Path, str | None]) -> None:
         for destination, content in texts.items():
@@ -69,6 +80,8 @@ class Stage:
             with open(package.folder / "RECORD", "w", encoding="utf-8", newline="") as file:
                 csv.writer(file, lineterminator="\n").writerows(rows)
 
-    def damage(self, names: Collection[str]) -> str:
-        found = [path for package in self.distributions() if package.name in names for path in package.damage()]
-        return text.excerpt("\n".join(found), 3)
+    def damage(self, names: Collection[str]) -> list[str]:
+        """uv links files out of its cache, so an edit in any environment that shares them shows up here."""
+        return [
+            path for package in self.distributions() if package.name in names for path in package.damage(strict=True)
+        ]

@@ -48,13 +48,22 @@ class Uv(Engine):
 
     def _command(self, *words: str) -> list[str]:
         # Left alone, uv would download a Python when asked to solve for another version.
-        return [find() or "uv", *words, "--python", str(self.setup.executable), "--no-python-downloads", "--color=never"]
+        return [
+            find() or "uv",
+            *words,
+            "--python",
+            str(self.setup.executable),
+            "--no-python-downloads",
+            "--color=never",
+        ]
 
     def _sources(self, offered: Path | None = None) -> tuple[list[str], dict[str, str]]:
         """Flags and variables. URLs go in variables, where `ps` does not show their passwords."""
         settings, access = self.setup.settings, self.setup.settings.access
         variables = {name: value for name, value in self._variables().items() if name not in _DROPPED}
-        flags = ["--offline"] * self.setup.offline + ["--no-index"] * settings.no_index + ["--no-cache"] * settings.no_cache
+        flags = (
+            ["--offline"] * self.setup.offline + ["--no-index"] * settings.no_index + ["--no-cache"] * settings.no_cache
+        )
         if settings.index_url and not settings.index_is_uvs:
             variables.pop("UV_INDEX_URL", None)
             variables["UV_DEFAULT_INDEX"] = settings.index_url
@@ -80,14 +89,18 @@ class Uv(Engine):
 
     def _policies(self) -> list[str]:
         options = self.setup.settings.options
-        return [f"--{name}={part}" if part else "--prerelease=allow" for name, value in options for part in value.split(",")]
+        return [
+            f"--{name}={part}" if part else "--prerelease=allow" for name, value in options for part in value.split(",")
+        ]
 
     def solve(self, wanted: Sequence[str], limits: Sequence[str], offered: Path | None = None) -> dict[str, Pick]:
         flags, variables = self._sources(offered)
         flags += [*self._policies(), "-c", self._file(limits)]
         if self.setup.fresh:
             return self._compile(wanted, flags, variables)
-        done = self._run(self._command("pip", "install", "--dry-run", "-r", self._file(wanted), *flags), variables, "solving")
+        done = self._run(
+            self._command("pip", "install", "--dry-run", "-r", self._file(wanted), *flags), variables, "solving"
+        )
         added = re.findall(r"^ [+~] ([\w.-]+)(?:==(\S+)$| @ |==\S+ \(from)", done.err, re.M)
         return {canonicalize_name(name): Pick(version or None) for name, version in added}
 
@@ -110,10 +123,14 @@ class Uv(Engine):
             digest = file.get("hashes", {}).get("sha256")
             if "url" not in file:
                 return from_path((base / file["path"]).resolve(), digest)
-            return Link(file.get("name") or unquote(file["url"].split("?")[0].rpartition("/")[2]), (file["url"],), digest)
+            return Link(
+                file.get("name") or unquote(file["url"].split("?")[0].rpartition("/")[2]), (file["url"],), digest
+            )
 
         listed = [link(file) for file in (*entry.get("wheels", ()), entry.get("sdist"), entry.get("archive")) if file]
-        usable = tags.installable([found for found in listed if found.filename.endswith((".whl", ".tar.gz"))], self.setup.python)
+        usable = tags.installable(
+            [found for found in listed if found.filename.endswith((".whl", ".tar.gz"))], self.setup.python
+        )
         return Pick(entry.get("version"), next(iter(usable), None))
 
     def stage(self, lines: Sequence[str], prefix: Path) -> None:
@@ -128,4 +145,6 @@ class Uv(Engine):
 
     def build_wheel(self, sdist: Path, into: Path) -> None:
         flags, variables = self._sources()
-        self._run(self._command("build", "--wheel", str(sdist), "-o", str(into), *flags), variables, f"building {sdist.name}")
+        self._run(
+            self._command("build", "--wheel", str(sdist), "-o", str(into), *flags), variables, f"building {sdist.name}"
+        )

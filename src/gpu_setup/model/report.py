@@ -77,5 +77,10 @@ class Verification:
         return self.devices[0].status == "ok"
 
     @property
+    def on_gpu(self) -> bool:
+        """Whether it passed, and on more than the CPU."""
+        return self.ok and len(self.devices) > 1
+
+    @property
     def failure(self) -> DeviceCheck | None:
         return next((check for check in self.devices if check.status != "ok"), None)

@@ -152,7 +152,9 @@ class Client:
             self.pause(min(MAX_PAUSE, max(backoff(failures), _retry_after(response.headers.get("Retry-After", "")))))
         return response
 
-    def _send(self, method: str, url: str, headers: dict[str, str] | None, patience: float | None) -> "requests.Response":
+    def _send(
+        self, method: str, url: str, headers: dict[str, str] | None, patience: float | None
+    ) -> "requests.Response":
         had_system_trust = self.system_trust
         try:
             return self._session().request(method, url, headers=headers, **self._options(url, patience))

@@ -44,7 +44,9 @@ def _from_kfd(tools: Tools) -> list[Gpu]:
         if text is None or "simd_count" not in text:
             tools.note("kfd", "unreadable", f"node {number} is denied or garbled")
         elif gpu := parse_node(text):
-            bank = re.search(r"size_in_bytes (\d{1,20})", tools.host.read(f"{NODES}/{number}/mem_banks/0/properties") or "")
+            bank = re.search(
+                r"size_in_bytes (\d{1,20})", tools.host.read(f"{NODES}/{number}/mem_banks/0/properties") or ""
+            )
             # An APU computes in system memory, which KFD counts and the PCI device's VRAM figure does not.
             cards.setdefault(gpu.slot, replace(gpu, memory_mib=int(bank[1]) >> 20) if bank and gpu.integrated else gpu)
     if cards:
@@ -98,4 +100,6 @@ def probe(tools: Tools, machine: Machine) -> Machine:
     gpus = pci.merge(list(machine.gpus), seen)
     if not seen and not host.children(NODES) and host.exists("/dev/kfd"):  # no sysfs to ask
         gpus = [replace(gpu, attached=True) if gpu.kernel_driver == "amdgpu" else gpu for gpu in gpus]
-    return replace(machine, gpus=tuple(replace(g, attached=False) if _not_passed_in(host, machine, g) else g for g in gpus))
+    return replace(
+        machine, gpus=tuple(replace(g, attached=False) if _not_passed_in(host, machine, g) else g for g in gpus)
+    )

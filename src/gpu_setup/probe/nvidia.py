@@ -154,7 +154,8 @@ def probe(tools: Tools, machine: Machine) -> Machine:
     module = host.read("/proc/driver/nvidia/version") or ""
     found = VERSION.search(module.partition("\n")[0]) or VERSION.search(host.read("/sys/module/nvidia/version") or "")
     version = found[0] if found else machine.nvidia.version
-    state, cuda, rows, said = "absent", None, [], ""
+    state, cuda, said = "absent", None, ""
+    rows: list[dict[str, str]] = []
     mig: dict[str, int] = {}
     if smi := _find_smi(host):
         done, rows = _query(tools, smi)

@@ -59,7 +59,9 @@ def parse_lspci(text: str) -> list[Gpu]:
         found = _LSPCI.match(entry[:1000])
         if found and _is_gpu(found[2], found[3]):
             driver = re.search(r"Kernel driver in use: (\S+)", entry)
-            gpus.append(replace(from_pci_id(found[3]), slot=slot(found[1]), kernel_driver=driver[1] if driver else None))
+            gpus.append(
+                replace(from_pci_id(found[3]), slot=slot(found[1]), kernel_driver=driver[1] if driver else None)
+            )
     return gpus
 
 

@@ -32,10 +32,15 @@ def unlocked(builds: Sequence[Build], wish: Wish) -> Build | None:
 
 def _why_not_newer(chosen: Build, ranking: Ranking, wish: Wish) -> str | None:
     release = numbers(chosen.version)
-    unconfirmed = [f.build for f in ranking.fits if numbers(f.build.version) > release and f.build.basis == "unconfirmed"]
+    unconfirmed = [
+        f.build for f in ranking.fits if numbers(f.build.version) > release and f.build.basis == "unconfirmed"
+    ]
     if unconfirmed:
         build = unconfirmed[0]
-        return f"torch {build.name} is newer, but what it runs on could not be read; ask for torch=={build.name} to try it."
+        return (
+            f"torch {build.name} is newer, but what it runs on could not be "
+            f"read; ask for torch=={build.name} to try it."
+        )
     newer = [r for r in ranking.rejected if numbers(r.build.version) > release]
     if not newer:
         return None
@@ -119,7 +124,9 @@ def refusal(rejected: Sequence[Rejection], wish: Wish, troubles: Sequence[str] =
     builds = [rejection.build for rejection in rejected]
     kinds = {rejection.kind: rejection for rejection in reversed(rejected)}
     if miss := kinds.get("source"):
-        fix = "Check the network and proxy, or give --mirror URL, or --find-links with a bundle from `gpu-setup download`"
+        fix = (
+            "Check the network and proxy, or give --mirror URL, or --find-links with a bundle from `gpu-setup download`"
+        )
         fix += "; --cpu takes the CPU build." if selection.backend != "cpu" else "."
         message = f"No source within reach has a build for {subject}: torch {miss.build.name} fits, but {miss.reason}."
         return ResolutionError("no-source", message, fix, "\n".join(troubles))

@@ -66,7 +66,10 @@ def broken_pin(build: Build, pins: Sequence[Pin]) -> Pin | None:
         wanted = [numbers(version) for version in re.findall(r"\d[\d.]*", str(pin.specifier).partition("+")[0])]
         if pin.project != "torch" and any(
             (len(v) > 3 and v[:3] in map(numbers, versions))
-            or (not known.is_known_companion(pin.project, v[:3]) and not known.find(build.version, "cpu", build.platform))
+            or (
+                not known.is_known_companion(pin.project, v[:3])
+                and not known.find(build.version, "cpu", build.platform)
+            )
             for v in wanted
         ):
             continue

@@ -1,0 +1,37 @@
+"""The entry point. Standard library only, since a killed install may have taken one of our dependencies away."""
+
+import sys
+
+
+def _undo_own_environment() -> bool:
+    import sysconfig
+
+    from gpu_setup import journal, lock
+
+    site = sysconfig.get_path("platlib")
+    home = journal.home(sys.prefix, site)
+    if not journal.pending(home):
+        return False
+    with lock.held(site):
+        journal.recover(home)
+    return True
+
+
+def main() -> None:
+    try:
+        from gpu_setup.cli.main import run
+
+        sys.exit(run(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except ImportError:
+        if not _undo_own_environment():
+            raise
+    import subprocess
+
+    print("An earlier install was cut off; what it had begun is undone.", file=sys.stderr)
+    sys.exit(subprocess.call([sys.executable, "-m", "gpu_setup", *sys.argv[1:]]))
+
+
+if __name__ == "__main__":
+    main()

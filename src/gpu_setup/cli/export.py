@@ -1,0 +1,27 @@
+from typing import Any
+
+import click
+
+from gpu_setup.cli import flags
+from gpu_setup.cli.output import Output
+from gpu_setup.workflows.export import FORMATS, export
+
+
+@click.command("export")
+@click.argument("form", metavar="FORMAT", type=click.Choice(FORMATS))
+@flags.request
+@flags.target
+@flags.python
+@flags.elsewhere
+@flags.sources
+@flags.reporting
+def command(output: Output, form: str, **values: Any) -> None:
+    """Print the build for another tool.
+
+    FORMAT is requirements, uv, dockerfile, docker-run or cache-key.
+    """
+    output.keep_stdout_clear = True
+    found = export(form, flags.options_from(values), output.progress)
+    if not output.as_json:
+        click.echo(found.text, nl=False)
+    output.result(**vars(found))

@@ -1,0 +1,72 @@
+"""The command group, and the one place where errors become messages and exit codes."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import click
+
+from gpu_setup import __version__
+from gpu_setup.cli.output import Output
+from gpu_setup.errors import GpuSetupError, UsageError
+
+_COMMANDS = ("install", "detect", "verify", "doctor", "download", "export", "cache", "completion")
+
+
+class _LazyGroup(click.Group):
+    """Imports a command only when it runs, so that `detect` does not pay for the installer."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"gpu_setup.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="gpu-setup")
+def group() -> None:
+    """Finds your GPU, installs the PyTorch build that runs on it, and proves that it computes."""
+
+
+def _invoke(arguments: list[str]) -> int:
+    if not arguments and "_GPU_SETUP_COMPLETE" not in os.environ:
+        click.echo(group.get_help(click.Context(group, info_name="gpu-setup")), err=True)
+        return 2
+    try:
+        return int(group.main(arguments, "gpu-setup", standalone_mode=False, windows_expand_args=False) or 0)
+    except click.UsageError as error:
+        fix = f"See `{error.ctx.command_path if error.ctx else 'gpu-setup'} --help`."
+        raise UsageError("usage", error.format_message(), fix) from None
+    except click.Abort:
+        raise KeyboardInterrupt from None
+
+
+def run(arguments: Sequence[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")  # a console that is not UTF-8
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job cleans up like Ctrl-C
+    as_json = "--json" in arguments or os.environ.get("GPU_SETUP_JSON", "").lower() in ("1", "true", "yes", "on")
+    try:
+        return _invoke(list(arguments))
+    except GpuSetupError as error:
+        Output(as_json).failure(error)
+        return error.exit_code
+    except KeyboardInterrupt:
+        Output(as_json).failure(GpuSetupError("interrupted", "Interrupted.", "Run the command again to carry on."))
+        return 130
+    except ImportError:
+        raise  # __main__ may be able to cure it
+    except Exception as error:
+        import traceback
+
+        evidence = "".join(traceback.format_exception(error)[-3:])
+        message, fix = (
+            f"gpu-setup has a bug: {error!r}.",
+            "Please report it, with the output of `gpu-setup doctor --report`.",
+        )
+        Output(as_json).failure(GpuSetupError("internal", message, fix, evidence))
+        return 1

@@ -1,0 +1,1 @@
+"""A chosen build as text that other tools act on."""

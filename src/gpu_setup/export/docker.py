@@ -1,0 +1,42 @@
+"""The build as a Dockerfile, and the flags that give its container the GPU."""
+
+import json
+import shlex
+
+from gpu_setup.export import pip
+from gpu_setup.export.recipe import Recipe
+from gpu_setup.model import Machine
+from gpu_setup.resolver import containers
+
+_SYSTEM_PACKAGES = {"rocm": "libatomic1 libquadmath0"}
+
+
+def dockerfile(recipe: Recipe) -> str:
+    backend = recipe.build.backend
+    lines = [pip.comment(f"torch {recipe.build.name} for {recipe.serves}. Written by gpu-setup.")]
+    lines += [f"FROM python:{recipe.python.minor}-slim"]
+    if packages := _SYSTEM_PACKAGES.get(backend):
+        lines += [f"RUN apt-get update && apt-get install -y {packages} && rm -rf /var/lib/apt/lists/*"]
+    if backend == "xpu":
+        lines += [
+            pip.comment(
+                "Add Intel's compute runtime here (libze1, libze-intel-gpu1), or start from an image that has it."
+            )
+        ]
+    variables = recipe.variables | ({"NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} if backend == "cuda" else {})
+    lines += [f"ENV {name}={json.dumps(value)}" for name, value in variables.items()]
+    wanted = [line for line in pip.requirements(recipe).splitlines() if not line.startswith("#")]
+    steps = ["RUN printf '%s\\n'", *(f"    {shlex.quote(line)}" for line in wanted)]
+    steps += ["  | python -m pip install --no-cache-dir -r /dev/stdin"]
+    lines += [" \\\n".join(steps), 'RUN python -c "import torch; print(torch.__version__)"']
+    return "\n".join(lines) + "\n"
+
+
+def docker_run(backend: str, machine: Machine) -> str:
+    # Docker's 64 MB of shared memory is too little for DataLoader workers.
+    return (
+        shlex.join(
+            ["docker", "run", "--rm", "-it", *containers.flags(backend, "docker", machine), "--shm-size=2g", "IMAGE"]
+        )
+        + "\n"
+    )

@@ -1,0 +1,46 @@
+"""The build as a pip command or a requirements file."""
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from gpu_setup import text
+from gpu_setup.export.recipe import Recipe
+from gpu_setup.model import FAMILY
+
+
+def comment(words: str) -> str:
+    return "# " + " ".join(text.clean(words).split()).rstrip("\\")
+
+
+def _url(place: str) -> str:
+    return quote(text.without_userinfo(place), safe="%/:=&?~+!,@[]\\")
+
+
+def _pages(recipe: Recipe) -> list[str]:
+    return list(dict.fromkeys(part.page for part in recipe.parts if part.page))
+
+
+def command(recipe: Recipe, arguments: Sequence[str]) -> str:
+    """`arguments` are the user's others, as given. Those never meet the vendor's index, whose copies are stale."""
+    pins = [*(part.requirement for part in recipe.parts if part.name in FAMILY), *recipe.limits]
+    if recipe.index_url and not recipe.flat and (recipe.build.backend in ("rocm", "xpu") or not arguments):
+        first = text.command(["pip", "install", *pins, "--index-url", recipe.index_url])
+        return f"{first} && {text.command(['pip', 'install', pins[0], *arguments])}" if arguments else first
+    return text.command(
+        ["pip", "install", *pins, *arguments, *(word for page in _pages(recipe) for word in ("-f", page))]
+    )
+
+
+def requirements(recipe: Recipe) -> str:
+    lines = [
+        comment(
+            f"torch for {recipe.serves}, Python {recipe.python.abi} on {recipe.python.platform}. Written by gpu-setup."
+        )
+    ]
+    lines += [comment(f"Run it with {name}={value}") for name, value in recipe.variables.items()]
+    if recipe.needs_whole_index and recipe.index_url:
+        lines.append(f"--extra-index-url {_url(recipe.index_url)}")
+    else:
+        lines += [f"--find-links {_url(page)}" for page in _pages(recipe)]
+    lines += [*(part.requirement for part in recipe.parts), *recipe.limits, *map(text.without_userinfo, recipe.others)]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,44 @@
+"""A build reduced to what any installer needs in order to get it."""
+
+from dataclasses import dataclass, field
+
+from gpu_setup.model import Build, Python
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    version: str
+    extras: tuple[str, ...] = ()
+    page: str | None = None
+    """The listing that has it, unless the default index does."""
+
+    @property
+    def requirement(self) -> str:
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        return f"{self.name}{extras}=={self.version}"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    build: Build
+    python: Python
+    parts: tuple[Part, ...]
+    """torch, its companions, and the vendor packages that the default index cannot be trusted for."""
+    index_url: str | None
+    """None when torch comes from the default index."""
+    flat: bool = False
+    complete: bool = True
+    """False when made from the catalog alone, which does not know the vendor packages."""
+    others: tuple[str, ...] = ()
+    """The user's other requirements."""
+    variables: dict[str, str] = field(default_factory=dict)
+    serves: str = "the CPU"
+
+    @property
+    def needs_whole_index(self) -> bool:
+        return not self.complete and self.build.backend in ("rocm", "xpu")
+
+    @property
+    def limits(self) -> tuple[str, ...]:
+        return ("numpy<2",) * self.build.numpy1

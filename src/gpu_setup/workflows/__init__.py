@@ -1,0 +1,1 @@
+"""The order of the steps. Nothing here prints or exits."""

@@ -1,0 +1,131 @@
+"""Carries a choice into an environment: everything is fetched and staged first, and then swapped in at once."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from gpu_setup import journal, lock, text
+from gpu_setup.environment import interpreter, packages
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.environment.packages import Distribution
+from gpu_setup.errors import InstallError
+from gpu_setup.installer import bytecode, hook, moves, room, solve
+from gpu_setup.installer.stack import Package
+from gpu_setup.installer.stage import Stage
+from gpu_setup.model import Event
+from gpu_setup.tasks import Task, parallel
+from gpu_setup.workflows.choose import Choice
+from gpu_setup.workflows.session import Session
+
+
+@contextlib.contextmanager
+def exclusive(session: Session) -> Iterator[None]:
+    """Holds the environment, whole at the start and tidy at the end."""
+    environment = session.environment
+    interpreter.check_changeable(environment)
+    environment.site.mkdir(parents=True, exist_ok=True)
+    home = str(environment.home)
+    with lock.held(
+        str(environment.site), lambda: session.notice("Waiting for another gpu-setup in this environment."), True
+    ):
+        try:
+            if journal.recover(home):
+                session.notice("An earlier install was cut off; what it had begun is undone.")
+        except journal.UnreadableJournal as error:
+            fix = f"Upgrade gpu-setup; or delete {home} and run `gpu-setup install --reinstall`."
+            raise InstallError("interrupted-install", f"An earlier install cannot be undone: {error}.", fix) from None
+        try:
+            yield
+        finally:
+            journal.recover(home)
+
+
+class Transaction:
+    def __init__(self, session: Session, inventory: Inventory) -> None:
+        self._session, self._inventory = session, inventory
+        self.stage = Stage(session.environment, session.work)
+        self._background: list[Task[None]] = []
+
+    def fill(self, choice: Choice, distrust_cache: bool) -> None:
+        """`distrust_cache` is for damaged files, which are hard links to the cache's and so damaged there too."""
+        try:
+            self._fill(choice, distrust_cache)
+        except BaseException:
+            self._session.cancel.set()
+            for task in self._background:
+                task.wait(5)  # its engine must stop writing before the stage is removed
+            raise
+
+    def _fill(self, choice: Choice, distrust_cache: bool) -> None:
+        session, environment = self._session, self._session.environment
+        store, engine, stack = session.store, session.engine(), list(choice.stack.values())
+        if download := room.check(store, [package.link for package in stack], session.work, unpack=True):
+            session.step("Fetch", text.size(download))
+        everyday = Stage(environment, session.work)
+        if lines := solve.lines(session.demand, choice.picks):
+            self._background.append(Task(lambda: engine.stage(lines, everyday.prefix)))
+        compiled = None
+        if torch := choice.stack.get("torch"):
+            compiled = store.cache.folder("bytecode") / f"{store.identity(torch.link)}.{environment.cache_tag}"
+
+        def fetch(package: Package) -> Path:
+            path = store.get(package.link)
+            if compiled and package.name == "torch":
+                self._background.append(
+                    Task(lambda: bytecode.compile_wheel(environment, path, compiled, session.cancel))
+                )
+            return path
+
+        if wheels := parallel(fetch, stack, 4):
+            session.emit(Event("detail", f"Unpacking with {engine.name}"))
+            # uv links files out of its cache. From another disk it would copy them, and need room on both.
+            same_disk = os.stat(store.cache.root).st_dev == os.stat(session.work).st_dev
+            unpacked = (
+                store.cache.root / "unpacked" / store.identity(stack[0].link)
+                if same_disk
+                else session.work / "unpacked"
+            )
+            if distrust_cache:
+                shutil.rmtree(unpacked, ignore_errors=True)
+            engine.unpack(wheels, self.stage.prefix, unpacked)
+            if self.stage.damage(choice.stack):
+                shutil.rmtree(unpacked, ignore_errors=True)
+                self.stage = Stage(environment, session.work)
+                engine.unpack(wheels, self.stage.prefix, unpacked)
+        if compiled:
+            self._background[-1].wait()
+            bytecode.place(compiled, self.stage.site, environment.cache_tag)
+        for task in self._background:
+            task.result()
+        self.stage.absorb(everyday)
+
+    def _leaving(self, choice: Choice | None, arriving: list[Distribution]) -> set[str]:
+        inventory, names = self._inventory, {package.name for package in arriving}
+        if not choice or choice.keep:
+            return names
+        old = set(inventory.stack) - names
+        needed = inventory.wanted_by_others(old | names)
+        needed |= {packages.name_of(r) for p in arriving if p.name not in choice.stack for r in p.requires}
+        needed |= {line.name for line in self._session.demand.others if line.name}
+        # Spare runtimes of an even earlier build go too where they sit on the new one's files.
+        site, staged = str(self._session.environment.site), len(str(self.stage.site))
+        new_files = {site + path[staged:] for p in arriving if packages.is_vendor_name(p.name) for path in p.paths}
+        in_the_way = {package.name for package in inventory.leftovers if package.paths & new_files}
+        tritons = set(filter(packages.is_triton, inventory.by_name)) if any(map(packages.is_triton, names)) else set()
+        return names | (old - needed) | in_the_way | tritons
+
+    def commit(
+        self, choice: Choice | None, texts: Mapping[Path, str | None], remove: frozenset[str] = frozenset()
+    ) -> list[str]:
+        """`texts` are files of our own to write or delete. Returns the packages removed and not replaced."""
+        environment, stage = self._session.environment, self.stage
+        arriving = stage.distributions()
+        names = self._leaving(choice, arriving) | remove
+        own = [package for package in self._inventory.everything if package.site in environment.own_sites]
+        leaving, staying = ([p for p in own if (p.name in names) is goes] for goes in (True, False))
+        stage.settle(choice.stack if choice else ())
+        stage.add_files(texts)
+        journal.commit(str(environment.home), moves.plan(environment, stage.site, stage.elsewhere, leaving, staying))
+        return sorted({package.name for package in leaving} - {package.name for package in arriving} - {hook.PROJECT})
