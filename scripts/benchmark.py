@@ -1,0 +1,220 @@
+#!/usr/bin/env python3
+"""Times gpu-setup against its peers, turn and turn about, on the real CPU wheel from a loopback index. Linux only.
+
+The tool, the peers and the wheels come through pip's own sources, or --index-url.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import zipfile
+from collections.abc import Callable, Sequence
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+ROOT = Path(__file__).resolve().parent.parent
+# The computation of gpu-setup's own check, called as a user's script would call it.
+COMPUTE = "import runpy, sys, torch; runpy.run_path(sys.argv[1])['check'](torch, 'cpu')"
+PEAK = (
+    "import atexit, re, sys; from gpu_setup.__main__ import main;"
+    "atexit.register(lambda: print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])); main()"
+)
+Argv = Sequence[str | Path]
+
+
+class Index(ThreadingHTTPServer):
+    """Serves a folder of wheels as /simple and as PyTorch's /whl/FLAVOUR, at `rate` bytes a second a connection."""
+
+    daemon_threads = True
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.folder, self.rate, self.requests = folder, 0.0, 0
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.pages: dict[str, str] = {}
+        self.metadata: dict[str, bytes] = {}
+        for wheel in folder.glob("*.whl"):
+            with zipfile.ZipFile(wheel) as archive, open(wheel, "rb") as file:
+                name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+                self.metadata[f"{wheel.name}.metadata"] = archive.read(name)
+                digest = hashlib.sha256()
+                while block := file.read(1 << 20):
+                    digest.update(block)
+            link = f'<a href="/files/{quote(wheel.name)}#sha256={digest.hexdigest()}" data-core-metadata="true">'
+            project = re.sub(r"[_.]", "-", wheel.name.partition("-")[0].lower())
+            self.pages[project] = f"{self.pages.get(project, '')}{link}{wheel.name}</a>"
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """Clients drop connections that they no longer need."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Index
+
+    def begin(self, status: int, length: int, headers: dict[str, str]) -> bool:
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": str(length)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        return self.command == "GET"
+
+    def do_GET(self) -> None:
+        self.server.requests += 1
+        name = unquote(self.path.rstrip("/").rpartition("/")[2])
+        if not name.endswith(".whl"):
+            body = self.server.metadata.get(name) or self.server.pages.get(name, "").encode()
+            if self.begin(200 if body else 404, len(body), {"Content-Type": "text/html"}):
+                self.wfile.write(body)
+            return
+        size = (self.server.folder / name).stat().st_size
+        headers = {"Accept-Ranges": "bytes", "Cache-Control": "max-age=31536000, immutable"}
+        start, end = 0, size
+        if span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+            start, end = int(span[1]), min(size, int(span[2] or size) + 1)
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
+        if self.begin(206 if span else 200, end - start, headers):
+            began = time.monotonic()
+            with open(self.server.folder / name, "rb") as file:
+                for offset in range(start, end, 1 << 18):
+                    count = self.connection.sendfile(file, offset, min(1 << 18, end - offset))
+                    if self.server.rate:
+                        time.sleep(max(0, began + (offset + count - start) / self.server.rate - time.monotonic()))
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Silent."""
+
+
+class Bench:
+    def __init__(self, work: Path, sources: list[str], torch: str) -> None:
+        self.work, self.sources, self.bin = work, sources, work / "tool/bin"
+        self.venv, self.python = work / "target", work / "target/bin/python"
+        for name, packages in (("tool", [str(ROOT)]), ("peers", ["torchruntime", "env-doctor"])):
+            subprocess.run([sys.executable, "-m", "venv", work / name], check=True)
+            self.pip(name, "install", "--upgrade", "pip", *packages)
+        self.pip("tool", "download", "-d", work / "wheels", torch)
+        self.index = Index(work / "wheels")
+        ours = ("PIP_", "UV_", "GPU_SETUP_", "PYTHON", "VIRTUAL_ENV")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+        self.env |= {"PIP_CONFIG_FILE": os.devnull, "UV_NO_CONFIG": "1", "XDG_CACHE_HOME": str(work / "cache")}
+
+    def pip(self, venv: str, *words: str | Path) -> None:
+        subprocess.run([self.work / venv / "bin/pip", "-qq", *words, *self.sources], check=True)
+
+    def run(self, *commands: Argv, check: bool = True) -> float:
+        env = self.env | dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"{self.index.url}/simple")
+        began = time.perf_counter()
+        for argv in commands:
+            done = subprocess.run(argv, env=env, cwd=self.work, capture_output=True, text=True)
+            if check and done.returncode:
+                raise SystemExit(f"{argv} failed:\n{done.stdout}{done.stderr}")
+            self.output = done.stdout
+        return time.perf_counter() - began
+
+    def ours(self, *words: str) -> Argv:
+        return [self.bin / "gpu-setup", *words, "--python", self.venv, "--mirror", f"{self.index.url}/whl"]
+
+    def empty(self, cold: bool) -> None:
+        for folder in (self.venv, *([self.work / "cache"] if cold else [])):
+            shutil.rmtree(folder, ignore_errors=True)
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", self.venv], check=True)
+        os.sync()
+
+    def install(self, tool: str, cold: bool) -> float:
+        compute = [self.python, "-c", COMPUTE, ROOT / "src/gpu_setup/child/compute.py"]
+        commands: dict[str, list[Argv]] = {
+            "gpu-setup": [self.ours("install", "--cpu")],
+            "uv": [[self.bin / "uv", "pip", "install", "--python", self.python, "torch"], compute],
+            "pip": [[self.bin / "pip", "--python", self.python, "install", "torch"], compute],
+        }
+        self.empty(cold)
+        return self.run(*commands[tool])
+
+    def peak_megabytes(self, *words: str) -> float:
+        self.empty(cold=True)
+        self.run([self.bin / "python", "-c", PEAK, *self.ours("install", *words)[1:]])
+        return int(self.output.split()[-1]) * 1024 / 1e6
+
+
+def medians(rounds: int, cases: dict[str, Callable[[], float]]) -> dict[str, float]:
+    times = [{name: case() for name, case in cases.items()} for _ in range(rounds)]
+    return {name: round(statistics.median(taken[name] for taken in times), 3) for name in cases}
+
+
+def show(case: str, figures: dict[str, float], against: str = "") -> None:
+    ratio = f"  {figures['gpu-setup'] / figures[against]:.2f}x {against}" if against else ""
+    print(f"{case:<34}{json.dumps(figures)}{ratio}", flush=True)
+
+
+def measure(bench: Bench, rounds: int, tools: list[str]) -> None:
+    def installs(cold: bool) -> dict[str, Callable[[], float]]:
+        return {tool: (lambda tool=tool: bench.install(tool, cold)) for tool in tools}  # type: ignore[misc]
+
+    show("cold cache, fast link", medians(rounds, installs(cold=True)), "uv")
+    bench.index.rate = 10e6
+    show("cold cache, 10 MB/s a connection", medians(rounds, installs(cold=True)), "uv")
+    bench.index.rate = 0
+    medians(1, installs(cold=False))
+    show("warm cache", medians(rounds, installs(cold=False)), "uv")
+
+    bench.install("gpu-setup", cold=False)
+    bench.index.requests = 0
+    again = {
+        "gpu-setup": lambda: bench.run(bench.ours("install")),
+        "import torch": lambda: bench.run([bench.python, "-c", "import torch"]),
+    }
+    found = medians(3 * rounds, again)
+    show("all is well already", found | {"over": round(found["gpu-setup"] - found["import torch"], 3), "requests": bench.index.requests})
+
+    peers = bench.work / "peers/bin"
+    detect = {
+        "gpu-setup": lambda: bench.run([bench.bin / "gpu-setup", "detect", "--json"]),
+        "torchruntime": lambda: bench.run([peers / "torchruntime", "info"]),
+    }
+    show("detect", medians(5 * rounds, detect), "torchruntime")
+    # env-doctor examines the environment that it runs in, so give it the same torch.
+    site = next((bench.work / "peers").glob("lib/*/site-packages"))
+    (site / "target.pth").write_text(str(next(bench.venv.glob("lib/*/site-packages"))))
+    doctor = {
+        "gpu-setup": lambda: bench.run(bench.ours("doctor", "--no-verify")),
+        "env-doctor": lambda: bench.run([peers / "env-doctor", "check"], check=False),
+    }
+    show("doctor", medians(3 * rounds, doctor), "env-doctor")
+    show("peak memory, CPU wheel (MB)", {"gpu-setup": round(bench.peak_megabytes("--cpu"))})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--torch", default="torch==2.13.0+cpu", help="the CPU wheel to install")
+    parser.add_argument("--cuda", metavar="REQUIREMENT", help="also measure memory on this CUDA build (3 GB)")
+    parser.add_argument("--index-url", help="passed to pip")
+    parser.add_argument("--extra-index-url", help="passed to pip, for the CPU wheel")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--without-pip", action="store_true", help="skip the slowest peer")
+    options = parser.parse_args()
+    given = {"--index-url": options.index_url, "--extra-index-url": options.extra_index_url}
+    with tempfile.TemporaryDirectory() as work:
+        bench = Bench(Path(work), [f"{flag}={url}" for flag, url in given.items() if url], options.torch)
+        measure(bench, options.rounds, ["gpu-setup", "uv", *["pip"] * (not options.without_pip)])
+        if options.cuda:
+            bench.pip("tool", "download", "-d", Path(work, "cuda"), options.cuda)
+            bench.index = Index(Path(work, "cuda"))
+            show("peak memory, CUDA set (MB)", {"gpu-setup": round(bench.peak_megabytes("--gpu", "H100", options.cuda))})
+
+
+if __name__ == "__main__":
+    main()
