@@ -178,7 +178,10 @@ def measure(bench: Bench, rounds: int, tools: list[str]) -> None:
         "import torch": lambda: bench.run([bench.python, "-c", "import torch"]),
     }
     found = medians(3 * rounds, again)
-    show("all is well already", found | {"over": round(found["gpu-setup"] - found["import torch"], 3), "requests": bench.index.requests})
+    show(
+        "all is well already",
+        found | {"over": round(found["gpu-setup"] - found["import torch"], 3), "requests": bench.index.requests},
+    )
 
     peers = bench.work / "peers/bin"
     detect = {
@@ -213,7 +216,9 @@ def main() -> None:
         if options.cuda:
             bench.pip("tool", "download", "-d", Path(work, "cuda"), options.cuda)
             bench.index = Index(Path(work, "cuda"))
-            show("peak memory, CUDA set (MB)", {"gpu-setup": round(bench.peak_megabytes("--gpu", "H100", options.cuda))})
+            show(
+                "peak memory, CUDA set (MB)", {"gpu-setup": round(bench.peak_megabytes("--gpu", "H100", options.cuda))}
+            )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ Each step is announced before it starts, so that the parent can name the one tha
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import re
@@ -175,6 +176,7 @@ def work_on(torch: Any, device: str, job: dict[str, Any]) -> None:
 
 def main(job: dict[str, Any]) -> None:
     warnings.simplefilter("ignore")
+    gc.disable()  # collecting takes a sixth of torch's import, and this process is short-lived
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [path for path in sys.path if path != here]
     if job["staged"]:

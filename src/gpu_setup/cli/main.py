@@ -1,5 +1,6 @@
 """The command group, and the one place where errors become messages and exit codes."""
 
+import gc
 import importlib
 import os
 import signal
@@ -48,6 +49,7 @@ def run(arguments: Sequence[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # a console that is not UTF-8
+    gc.set_threshold(100_000)  # file lists make many objects and no garbage
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job cleans up like Ctrl-C
     as_json = "--json" in arguments or os.environ.get("GPU_SETUP_JSON", "").lower() in ("1", "true", "yes", "on")
     try:

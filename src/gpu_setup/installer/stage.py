@@ -3,7 +3,7 @@
 import csv
 import os
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from gpu_setup.environment import packages
@@ -57,13 +57,13 @@ class Stage:
             return self._environment.scripts.joinpath(*rest)
         return self._environment.data.joinpath(first, *rest)
 
-    def settle(self, from_files: Collection[str]) -> None:
+    def settle(self, arriving: Iterable[Distribution], from_files: Collection[str]) -> None:
         """Makes each RECORD true of the real environment.
 
         Packages installed from our cache lose the note of that path, which would show up in `pip freeze`.
         """
         site = self.site
-        for package in self.distributions():
+        for package in arriving:
             notes = [f"{package.folder.name}/{name}" for name in ("direct_url.json", "uv_cache.json")]
             rows = []
             for name, *rest in package.record:
@@ -76,6 +76,8 @@ class Stage:
                     self.elsewhere[destination] = staged
                     name = Path(os.path.relpath(destination, self._environment.site)).as_posix()
                 rows.append([name, *rest])
+            if rows == package.record:
+                continue
             (package.folder / "RECORD").unlink(missing_ok=True)  # it may be a hard link into uv's cache
             with open(package.folder / "RECORD", "w", encoding="utf-8", newline="") as file:
                 csv.writer(file, lineterminator="\n").writerows(rows)

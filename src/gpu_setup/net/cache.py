@@ -32,9 +32,7 @@ class Cache:
     root: Path
 
     def folder(self, part: str, *below: str) -> Path:
-        path = self.root.joinpath(part, *below)
-        path.mkdir(parents=True, exist_ok=True)
-        return path
+        return files.folder(self.root.joinpath(part, *below))
 
     def is_writable(self) -> bool:
         try:

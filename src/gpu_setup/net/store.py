@@ -89,9 +89,9 @@ class Store:
         taken = getattr(part.stat(), "st_blocks", 0) * 512 if part.exists() else 0
         return max(0, self.size(link) - taken)
 
-    def _fault(self, link: Link, path: Path) -> str | None:
+    def _fault(self, link: Link, path: Path, digest: str | None = None) -> str | None:
         if link.sha256:
-            return None if files.sha256(path) == link.sha256 else "its SHA-256 is not the one listed"
+            return None if (digest or files.sha256(path)) == link.sha256 else "its SHA-256 is not the one listed"
         if not link.path:
             self._progress(Event("detail", f"No hash is listed for {link.filename}: checked its length and zip CRCs."))
         try:
@@ -103,7 +103,7 @@ class Store:
             return "it is not a whole zip archive"
         return None
 
-    def _download(self, link: Link, part: Path) -> None:
+    def _download(self, link: Link, part: Path) -> str:
         remote, shown = self.remote(link), 0.0
         total = remote.size or 0
         if shutil.disk_usage(part.parent).free < self.bytes_to_fetch(link):
@@ -118,12 +118,13 @@ class Store:
 
         later = link.urls[link.urls.index(remote.url) + 1 :]
         try:
-            Transfer(self.client, remote, part, self._slots, report).run()
+            digest = Transfer(self.client, remote, part, self._slots, report).run()
         except NetworkError as error:
             if not later or error.code == "cancelled":
                 raise
-            Transfer(self.client, describe(self.client, later[0]), part, self._slots, report).run()
+            digest = Transfer(self.client, describe(self.client, later[0]), part, self._slots, report).run()
         self._progress(Event("download", link.filename, done=part.stat().st_size, total=part.stat().st_size))
+        return digest
 
     def get(self, link: Link) -> Path:
         """The whole file, checked."""
@@ -142,8 +143,7 @@ class Store:
                 path.unlink(missing_ok=True)
                 # Bytes kept from an earlier run may have rotted, so a resumed file gets one fresh try.
                 for last in (False, True) if part.exists() else (True,):
-                    self._download(link, part)
-                    if not (fault := self._fault(link, part)):
+                    if not (fault := self._fault(link, part, self._download(link, part))):
                         break
                     part.unlink()
                     if last:

@@ -1,6 +1,7 @@
 """Moves one remote file into a local one: resumable, and over several connections where that helps."""
 
 import contextlib
+import hashlib
 import json
 import re
 import threading
@@ -61,6 +62,7 @@ class Transfer:
         self._lock = threading.Lock()
         self._ranged = remote.size is not None
         self._rate = FAST
+        self._digest, self._hashed = hashlib.sha256(), 0
         self._spans = self._saved() or self._fresh()
 
     def _saved(self) -> list[Span] | None:
@@ -83,7 +85,7 @@ class Transfer:
             self._log.write(json.dumps(self._spans).encode().ljust(1024))
             self._report((self._remote.size or 0) - sum(end - start for start, end in self._spans))
 
-    def _receive(self, response: "requests.Response", span: Span) -> None:
+    def _receive(self, response: "requests.Response", span: Span, alone: bool) -> None:
         from urllib3.exceptions import HTTPError
 
         # read1 hands over what has arrived; read would lose it when the connection is cut.
@@ -102,7 +104,11 @@ class Transfer:
                     return
                 if not block:
                     raise failure(self._remote.url, EOFError())
-                self._advance(span, _write_all(file.write, block))
+                _write_all(file.write, block)
+                if span[0] == self._hashed and alone:
+                    self._digest.update(block)
+                    self._hashed += len(block)
+                self._advance(span, len(block))
         self._rate = (span[0] - first) / max(time.monotonic() - began, 1e-6)
 
     def _attempt(self, span: Span, alone: bool) -> None:
@@ -113,13 +119,13 @@ class Transfer:
             if status not in (200, 206, 416):
                 raise refusal(url, status)
             if status == 206 and re.match(rf"bytes {span[0]}-", response.headers.get("Content-Range", "")):
-                return self._receive(response, span)
+                return self._receive(response, span, alone)
             self._ranged = False
             if status != 200 or not alone:
                 raise NetworkError("unreachable", f"{url} answered a Range request wrongly.", "Try again later.")
             span[:] = [0, self._remote.size or 0]  # the server sends it all, so start over
-            self._spans = [span]
-            return self._receive(response, span)
+            self._spans, self._digest, self._hashed = [span], hashlib.sha256(), 0
+            return self._receive(response, span, alone)
 
     def _finish(self, span: Span, alone: bool = True) -> None:
         failures = 0
@@ -137,7 +143,8 @@ class Transfer:
         with contextlib.suppress(NetworkError):  # what is left is fetched over one connection, which reports it
             self._finish(span, alone=False)
 
-    def run(self) -> None:
+    def run(self) -> str:
+        """Returns the file's SHA-256, computed on the way as far as the bytes came in order."""
         self._ledger.touch()
         with open(self._ledger, "r+b", buffering=0) as self._log:
             missing = [span for span in self._spans if span[0] < span[1]]
@@ -155,11 +162,15 @@ class Transfer:
             for span in list(self._spans):
                 self._finish(span)
         self._ledger.unlink()
+        with open(self._part, "rb", buffering=0) as file:
+            file.seek(self._hashed)
+            while block := file.read(1 << 20):
+                self._digest.update(block)
+        return self._digest.hexdigest()
 
 
-def _write_all(write: Callable[[memoryview], int], block: bytes) -> int:
+def _write_all(write: Callable[[memoryview], int], block: bytes) -> None:
     """An unbuffered write may take only part; the next one then reports the full disk."""
     view = memoryview(block)
     while view:
         view = view[write(view) :]
-    return len(block)

@@ -102,16 +102,16 @@ def _install(session: Session) -> InstallResult:
     changed = bool(choice.stack or choice.picks or not _hook_is_current(session, choice))
     removed: list[str] = []
     if changed or texts:
-        transaction = Transaction(session, inventory)
-        if changed:
-            transaction.fill(choice, damaged)
-            if (wanted := _hook(session, choice)).source:
-                hook.write(wanted, transaction.stage.site)
-            if checking:
-                present = {*inventory.by_name, *choice.stack, *choice.picks}
-                verification = verify(checks.job(session, wish, on_gpu, present, transaction.stage.site))
-                _refuse_if_worse(session, inventory, wish, verification, choice.keep)
-        removed = transaction.commit(choice, texts, frozenset([hook.PROJECT] * changed))
+        with Transaction(session, inventory) as transaction:
+            if changed:
+                transaction.fill(choice, damaged)
+                if (wanted := _hook(session, choice)).source:
+                    hook.write(wanted, transaction.stage.site)
+                if checking:
+                    present = {*inventory.by_name, *choice.stack, *choice.picks}
+                    verification = verify(checks.job(session, wish, on_gpu, present, transaction.stage.site))
+                    _refuse_if_worse(session, inventory, wish, verification, choice.keep)
+            removed = transaction.commit(choice, texts, frozenset([hook.PROJECT] * changed))
     _report(session, found, removed, verification)
     shadowing = gather.shadowing(Inventory(environment) if changed else inventory, session.variables)
     findings, code = conclude(session, choice, wish, verification, Installed(shadowing=shadowing))

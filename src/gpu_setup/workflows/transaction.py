@@ -2,16 +2,16 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpu_setup import journal, lock, text
+from gpu_setup import files, journal, lock, text
 from gpu_setup.environment import interpreter, packages
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.environment.packages import Distribution
 from gpu_setup.errors import InstallError
-from gpu_setup.installer import bytecode, hook, moves, room, solve
+from gpu_setup.installer import hook, moves, room, solve
+from gpu_setup.installer.bytecode import Precompiler
 from gpu_setup.installer.stack import Package
 from gpu_setup.installer.stage import Stage
 from gpu_setup.model import Event
@@ -43,62 +43,61 @@ def exclusive(session: Session) -> Iterator[None]:
 
 
 class Transaction:
+    """A context manager: nothing of it still writes to the stage once it has ended."""
+
     def __init__(self, session: Session, inventory: Inventory) -> None:
         self._session, self._inventory = session, inventory
         self.stage = Stage(session.environment, session.work)
-        self._background: list[Task[None]] = []
+        self._everyday: Task[None] | None = None
+        self._precompiler: Precompiler | None = None
+
+    def __enter__(self) -> "Transaction":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure:
+            self._session.cancel.set()
+        for worker in filter(None, (self._everyday, self._precompiler)):
+            worker.wait()
+
+    def _fetch(self, package: Package) -> Path:
+        session, store = self._session, self._session.store
+        path = store.get(package.link)
+        if package.name == "torch" and not session.options.no_verify:
+            kept = store.cache.folder("bytecode") / f"{store.identity(package.link)}.{session.environment.cache_tag}"
+            self._precompiler = Precompiler(session.environment, path, kept, session.work, session.cancel)
+        return path
+
+    def _unpack(self, stack: list[Package], wheels: list[Path], distrust_cache: bool) -> None:
+        session, store, engine = self._session, self._session.store, self._session.engine()
+        session.emit(Event("detail", f"Unpacking with {engine.name}"))
+        # uv links files out of its cache. From another disk it would copy them, and need room on both.
+        same_disk = os.stat(store.cache.root).st_dev == os.stat(session.work).st_dev
+        unpacked = (store.cache.root if same_disk else session.work) / "unpacked" / store.identity(stack[0].link)
+        with lock.held(str(files.folder(unpacked))):
+            if distrust_cache:
+                journal.remove(str(unpacked / "uv"))
+            reused = (unpacked / "uv").exists()
+            engine.unpack(wheels, self.stage.prefix, unpacked / "uv")
+            if reused and self.stage.damage([package.name for package in stack]):
+                journal.remove(str(unpacked / "uv"))
+                self.stage = Stage(session.environment, session.work)
+                engine.unpack(wheels, self.stage.prefix, unpacked / "uv")
 
     def fill(self, choice: Choice, distrust_cache: bool) -> None:
         """`distrust_cache` is for damaged files, which are hard links to the cache's and so damaged there too."""
-        try:
-            self._fill(choice, distrust_cache)
-        except BaseException:
-            self._session.cancel.set()
-            for task in self._background:
-                task.wait(5)  # its engine must stop writing before the stage is removed
-            raise
-
-    def _fill(self, choice: Choice, distrust_cache: bool) -> None:
-        session, environment = self._session, self._session.environment
-        store, engine, stack = session.store, session.engine(), list(choice.stack.values())
-        if download := room.check(store, [package.link for package in stack], session.work, unpack=True):
+        session, stack = self._session, list(choice.stack.values())
+        if download := room.check(session.store, [package.link for package in stack], session.work, unpack=True):
             session.step("Fetch", text.size(download))
-        everyday = Stage(environment, session.work)
+        everyday, engine = Stage(session.environment, session.work), session.engine()
         if lines := solve.lines(session.demand, choice.picks):
-            self._background.append(Task(lambda: engine.stage(lines, everyday.prefix)))
-        compiled = None
-        if torch := choice.stack.get("torch"):
-            compiled = store.cache.folder("bytecode") / f"{store.identity(torch.link)}.{environment.cache_tag}"
-
-        def fetch(package: Package) -> Path:
-            path = store.get(package.link)
-            if compiled and package.name == "torch":
-                self._background.append(
-                    Task(lambda: bytecode.compile_wheel(environment, path, compiled, session.cancel))
-                )
-            return path
-
-        if wheels := parallel(fetch, stack, 4):
-            session.emit(Event("detail", f"Unpacking with {engine.name}"))
-            # uv links files out of its cache. From another disk it would copy them, and need room on both.
-            same_disk = os.stat(store.cache.root).st_dev == os.stat(session.work).st_dev
-            unpacked = (
-                store.cache.root / "unpacked" / store.identity(stack[0].link)
-                if same_disk
-                else session.work / "unpacked"
-            )
-            if distrust_cache:
-                shutil.rmtree(unpacked, ignore_errors=True)
-            engine.unpack(wheels, self.stage.prefix, unpacked)
-            if self.stage.damage(choice.stack):
-                shutil.rmtree(unpacked, ignore_errors=True)
-                self.stage = Stage(environment, session.work)
-                engine.unpack(wheels, self.stage.prefix, unpacked)
-        if compiled:
-            self._background[-1].wait()
-            bytecode.place(compiled, self.stage.site, environment.cache_tag)
-        for task in self._background:
-            task.result()
+            self._everyday = Task(lambda: engine.stage(lines, everyday.prefix))
+        if stack:
+            self._unpack(stack, parallel(self._fetch, stack, 4), distrust_cache)
+        if self._precompiler:
+            self._precompiler.deliver(self.stage.site)
+        if self._everyday:
+            self._everyday.result()
         self.stage.absorb(everyday)
 
     def _leaving(self, choice: Choice | None, arriving: list[Distribution]) -> set[str]:
@@ -125,7 +124,9 @@ class Transaction:
         names = self._leaving(choice, arriving) | remove
         own = [package for package in self._inventory.everything if package.site in environment.own_sites]
         leaving, staying = ([p for p in own if (p.name in names) is goes] for goes in (True, False))
-        stage.settle(choice.stack if choice else ())
+        stage.settle(arriving, choice.stack if choice else ())
         stage.add_files(texts)
+        if self._precompiler:
+            self._precompiler.wait()
         journal.commit(str(environment.home), moves.plan(environment, stage.site, stage.elsewhere, leaving, staying))
         return sorted({package.name for package in leaving} - {package.name for package in arriving} - {hook.PROJECT})
