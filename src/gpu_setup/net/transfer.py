@@ -113,6 +113,7 @@ class Transfer:
 
     def _attempt(self, span: Span, alone: bool) -> None:
         url = self._remote.url
+        self._client.pause(0)
         asked = {"Range": f"bytes={span[0]}-{span[1] - 1}"} if self._ranged else {}
         with self._slots, self._client.open(url, RAW | asked) as response:
             status = response.status_code

@@ -88,7 +88,7 @@ def merge(gpus: list[Gpu], seen: list[Gpu]) -> list[Gpu]:
         at = next((i for i in free if value and getattr(gpus[i], key) == value and gpus[i].vendor == gpu.vendor), None)
         if at is not None:
             free.remove(at)
-            merged[at] = replace(gpus[at], **{name: new for name, new in vars(gpu).items() if new})
+            merged[at] = replace(gpus[at], **{name: new for name, new in vars(gpu).items() if new or type(new) is int})
         return at is not None
 
     for key in ("slot", "pci_id"):

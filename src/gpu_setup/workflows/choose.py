@@ -77,8 +77,11 @@ class Chooser:
         session = self._session
         try:
             return work(session.engine())
-        except NetworkError:
+        except (NetworkError, ResolutionError) as error:
             before = len(session.listings.down)
+            # pip tells of a source that is down as it does of a package that does not exist.
+            if isinstance(error, ResolutionError) and "from versions: none" not in error.evidence:
+                raise
             parallel(lambda source: session.live.links(source, "filelock"), session.own_sources())
             if len(session.listings.down) == before:
                 raise

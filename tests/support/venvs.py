@@ -1,0 +1,88 @@
+"""Real virtual environments, and the real command line."""
+
+import hashlib
+import json
+import os
+import platform
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from gpu_setup.installer import uv
+
+linux_only = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="installs stand-ins for Linux x86_64 builds"
+)
+
+
+def run(*argv, check=True, **options):
+    done = subprocess.run(
+        list(map(str, argv)), capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=600, **options
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def cli(*words, code=0, **options):
+    done = run(sys.executable, "-m", "gpu_setup", *words, check=False, **options)
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr and "has a bug" not in done.stderr
+    return done
+
+
+def cli_json(*words, code=0, **options):
+    found = json.loads(cli(*words, "--json", code=code, **options).stdout)
+    assert found["schema"] == 1
+    return found
+
+
+def codes(result, *severities):
+    return [finding.code for finding in result.findings if not severities or finding.severity in severities]
+
+
+class Venv:
+    def __init__(self, path):
+        venv.create(path, symlinks=os.name != "nt")
+        self.path = Path(path)
+        self.bin = self.path / ("Scripts" if os.name == "nt" else "bin")
+        self.python = self.bin / ("python.exe" if os.name == "nt" else "python")
+        self.site = next(self.path.glob("[Ll]ib/**/site-packages"))
+
+    def __fspath__(self):
+        return str(self.path)
+
+    __str__ = __fspath__
+
+    def say(self, code, **options):
+        return run(self.python, "-B", "-c", code, **options).stdout.strip()
+
+    def torch(self):
+        """The version that really imports, or None."""
+        return self.say("import torch; print(torch.__version__)", check=False) or None
+
+    def packages(self):
+        return {
+            name.replace("_", "-"): version
+            for name, version in (p.stem.split("-") for p in self.site.glob("*.dist-info"))
+        }
+
+    def pip(self, *words, **options):
+        return run(
+            sys.executable, "-m", "pip", "--python", self.python, "--disable-pip-version-check", *words, **options
+        )
+
+    def uv(self, *words):
+        return run(uv.find(), "pip", *words, "--python", self.python, "--link-mode=copy", env=uv_variables())
+
+    def snapshot(self):
+        paths = (
+            p for p in self.path.rglob("*") if not p.is_symlink() and p.name != ".lock" and "__pycache__" not in p.parts
+        )
+        return {str(p): p.is_file() and hashlib.sha256(p.read_bytes()).hexdigest() for p in paths}
+
+
+def uv_variables():
+    return os.environ | {"UV_DEFAULT_INDEX": os.environ["PIP_INDEX_URL"], "UV_PYTHON_DOWNLOADS": "never"}

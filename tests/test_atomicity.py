@@ -1,0 +1,261 @@
+"""Whatever happens during an install, the environment holds a working torch afterwards."""
+
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support import wheels
+from support.venvs import Venv, cli, cli_json, linux_only, run
+
+from gpu_setup import journal
+
+pytestmark = linux_only
+OLD, NEW = "2.14.1+cu130", "2.16.0+cpu"
+KILLED_AT_RENAME = """
+import os, signal, sys
+from gpu_setup.__main__ import main
+left, rename = int(sys.argv.pop(1)), os.rename
+def counted(source, target):
+    global left
+    left -= os.path.exists(sys.argv[-1] + "/.gpu-setup/journal.json")
+    if left < 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    rename(source, target)
+os.rename = counted
+main()
+"""
+
+
+def can_mount():
+    return (
+        bool(shutil.which("unshare"))
+        and run("unshare", "-rm", "mount", "-t", "tmpfs", "x", "/mnt", check=False).returncode == 0
+    )
+
+
+mounts = pytest.mark.skipif("not can_mount()", reason="needs a mount namespace")
+
+
+def words(venv, *more):
+    return ["install", "--cpu", "--no-verify", *more, "--python", str(venv)]
+
+
+def start(venv, *more):
+    return subprocess.Popen(
+        [sys.executable, "-m", "gpu_setup", *words(venv, *more)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def assert_whole(venv, version):
+    assert run(venv.bin / "torchrun").stdout.strip() == version
+    assert not (venv.path / ".gpu-setup/work").exists() and not journal.pending(str(venv.path / ".gpu-setup"))
+
+
+@pytest.fixture
+def old(index, venv):
+    venv.uv("install", "torch")
+    return venv
+
+
+@pytest.mark.parametrize(("installer", "renames"), [("uv", 0), ("uv", 3), ("uv", 8), ("pip", 9)])
+def test_a_kill_in_the_swap_is_reported_and_undone_by_the_next_run(old, installer, renames):
+    before = old.snapshot()
+    killed = run(sys.executable, "-c", KILLED_AT_RENAME, renames, *words(old, "--installer", installer), check=False)
+    assert killed.returncode == -signal.SIGKILL
+    found = cli_json("doctor", "--no-verify", "--python", old, code=1)["findings"]
+    assert [finding["code"] for finding in found if finding["severity"] == "error"] == ["interrupted-install"]
+    cli(*words(old, "torch==9"), code=1)
+    assert old.snapshot() == before
+    cli(*words(old))
+    assert_whole(old, NEW)
+
+
+def test_an_error_at_any_rename_restores_everything(old, install, refused, monkeypatch):
+    rename, commit = os.rename, journal.commit
+    counts = []
+
+    def every_way(folder, moves):
+        before = {path: digest for path, digest in old.snapshot().items() if ".gpu-setup" not in path}
+        shutil.copytree(f"{folder}/work", f"{folder}/spare", symlinks=True)
+        for left in range(1000):
+            calls = iter(range(1000))
+
+            def failing(source, target, left=left, calls=calls):
+                if next(calls) == left:
+                    raise KeyboardInterrupt if left % 2 else OSError(errno.ENOSPC, "full")
+                rename(source, target)
+
+            monkeypatch.setattr(os, "rename", failing)
+            try:
+                commit(folder, moves)
+                return counts.append(left)
+            except (OSError, KeyboardInterrupt):
+                assert {path: digest for path, digest in old.snapshot().items() if ".gpu-setup" not in path} == before
+                shutil.copytree(
+                    f"{folder}/spare", f"{folder}/work", dirs_exist_ok=True, ignore=lambda _, n: {"lib64"} & set(n)
+                )
+
+    monkeypatch.setattr(journal, "commit", every_way)
+    install("bare-server", cpu=True)
+    assert counts[0] > 10
+    assert_whole(old, NEW)
+
+
+def test_a_file_locked_by_windows_names_the_cure(old, refused, monkeypatch):
+    def locked(folder, moves):
+        error = PermissionError(errno.EACCES, "in use", "torch_cpu.dll")
+        error.winerror = 32
+        raise error
+
+    monkeypatch.setattr(journal, "commit", locked)
+    assert "Close every Python" in refused("files-locked", "bare-server", cpu=True).fix
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stop_during_the_download_leaves_the_old_torch_and_resumes(old, index, how):
+    name, body = wheels.torch(NEW, ballast=12 << 20)
+    index.add("whl/cpu", (name, body))
+    before, index.rate, index.sent = old.snapshot(), 1e6, 0
+    child = start(old)
+    wait_for(lambda: index.sent > 0.5 * len(body))
+    child.send_signal(how)
+    assert child.wait(20) == (-how if how == signal.SIGKILL else 130), child.stdout.read()
+    assert old.torch() == OLD and (how == signal.SIGKILL or old.snapshot() == before)
+    index.rate = 0
+    cli(*words(old))
+    assert_whole(old, NEW)
+    assert index.sent <= 1.1 * len(body)
+
+
+def test_two_runs_take_turns(old, index):
+    index.add("whl/cpu", wheels.torch(NEW, ballast=2 << 20))
+    index.rate = 1e6
+    children = [start(old), start(old, "--installer", "pip")]
+    said = [child.communicate(timeout=60)[0] for child in children]
+    assert [child.returncode for child in children] == [0, 0], said
+    assert sum("Waiting for another" in text for text in said) == sum("installed already" in text for text in said) == 1
+    assert_whole(old, NEW)
+
+
+def test_recovers_when_the_kill_took_the_tools_own_dependency(old, tmp_path):
+    import click
+
+    import gpu_setup
+
+    home = old.path / ".gpu-setup"
+    shutil.copytree(Path(click.__file__).parent, home / "work/k/0")
+    entry = f'{{"path": "../{old.site.relative_to(old.path)}/click", "existed": true}}'
+    (home / "journal.json").write_text(f'{{"format": 1, "kept": "k", "entries": [{entry}]}}')
+    done = run(
+        old.python,
+        "-m",
+        "gpu_setup",
+        "--version",
+        env=os.environ | {"PYTHONPATH": str(Path(gpu_setup.__file__).parents[1])},
+    )
+    assert gpu_setup.__version__ in done.stdout and not home.exists()
+
+
+def test_a_journal_of_a_newer_format_is_not_guessed_at(old):
+    (old.path / ".gpu-setup").mkdir()
+    (old.path / ".gpu-setup/journal.json").write_text('{"format": 2}')
+    assert cli_json(*words(old), code=1)["error"]["code"] == "interrupted-install"
+    assert old.torch() == OLD
+
+
+def in_namespace(script, *arguments):
+    return run("unshare", "-rm", "sh", "-ec", script, "sh", *arguments, check=False)
+
+
+@mounts
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_overlayfs_neither_fails_nor_doubles_the_layer(index, tmp_path, installer):
+    many = {f"torch/lib/part{n}.so": os.urandom(1 << 20) for n in range(3)}
+    index.add(
+        "simple",
+        wheels.torch(OLD, ["75"], suffix=False, more=many),
+        wheels.wheel("plain", "2", {"plain.bin": bytes(3 << 20)}),
+    )
+    venv = Venv(tmp_path / "merged")
+    venv.uv("install", "torch", "plain")
+    venv.path.rename(tmp_path / "lower")
+    script = """cd "$1"; mkdir merged rw; mount -t tmpfs x rw; mkdir rw/upper rw/work; shift
+        layers=lowerdir=lower,upperdir=rw/upper,workdir=rw/work
+        mount -t overlay x -o $layers,userxattr merged || exit 77
+        "$@" >&2; merged/bin/torchrun; du -sk rw/upper"""
+    done = in_namespace(
+        script, tmp_path, sys.executable, "-m", "gpu_setup", *words(venv, "--no-cache", "--installer", installer)
+    )
+    if done.returncode == 77:
+        pytest.skip("cannot mount overlayfs")
+    version, kilobytes, _ = done.stdout.split()
+    assert version == NEW and int(kilobytes) < 500, done.stderr
+
+
+@mounts
+@pytest.mark.parametrize("small", ["environment", "cache", "tmp", "late"])
+def test_small_disks(old, index, tmp_path, small):
+    index.add("whl/cpu", wheels.torch(NEW, ballast=0 if small == "late" else 8 << 20))
+    index.add("simple", wheels.wheel("big", "1", {"big.bin": bytes(8 << 20)}))
+    folder = {"cache": tmp_path / "cache", "tmp": tmp_path / "tmp"}.get(small, old.path)
+    script = """mkdir -p "$1"; cp -a "$1" "$1.was"; mount -t tmpfs -o size=3m x "$1"; cp -a "$1.was/." "$1"
+        env="$2"; export TMPDIR="$3"; mkdir -p "$3"; shift 3; "$@" || echo "exit $?"; "$env/bin/torchrun"; ls -A "$env" """
+    index.sent = 0
+    done = in_namespace(
+        script,
+        folder,
+        old,
+        tmp_path / "tmp",
+        sys.executable,
+        "-m",
+        "gpu_setup",
+        *words(old, *["big"] * (small == "late")),
+    )
+    if small == "tmp":
+        assert f"\n{NEW}\n" in done.stdout, done.stderr
+        return
+    assert f"exit 1\n{OLD}\n" in done.stdout and ".gpu-setup" not in done.stdout.split(), done.stderr
+    if small == "late":
+        assert "disk filled up" in done.stderr
+    else:
+        assert f"needs 8.4 MB in {folder}" in done.stderr and index.sent < 1 << 20
+
+
+@pytest.mark.parametrize("kind", ["conda", "system"])
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_pythons_that_are_no_venv(index, tmp_path, kind, installer):
+    stdlib, root = Path(os.__file__).parent, tmp_path / "python"
+    own = root / "lib" / stdlib.name
+    (own / "site-packages").mkdir(parents=True)
+    (root / "bin").mkdir()
+    for path in stdlib.iterdir():
+        if not path.name.endswith(("-packages", "EXTERNALLY-MANAGED", "__pycache__")):
+            (own / path.name).symlink_to(path)
+    for library in stdlib.parent.glob("libpython*"):
+        (root / "lib" / library.name).symlink_to(library)
+    python = shutil.copy(os.path.realpath(sys.executable), root / "bin/python")
+    assert run(python, "-c", "import sys; print(sys.prefix)").stdout.strip() == str(root)
+    if kind == "conda":
+        (root / "conda-meta").mkdir()
+    for pin, version in (("torch==2.8.0", "2.8.0+cpu"), ("torch>2.15", NEW)):
+        cli(*words(python, pin, "--installer", installer))
+        assert run(next(root.glob("**/bin/torchrun"))).stdout.strip() == version
+    assert not list(root.glob("pip.conf"))
+    (own / "EXTERNALLY-MANAGED").touch()
+    assert cli_json(*words(python), code=1)["error"]["code"] == "python-managed"
