@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 
 import pytest
@@ -193,7 +192,10 @@ def test_variables_are_defaults_that_need_the_gpu(install, venv, tmp_path):
     for path, text in host.files.items():
         Path(f"{tmp_path}/root{path}").parent.mkdir(parents=True, exist_ok=True)
         Path(f"{tmp_path}/root{path}").write_text(text)
-    show = "import os, sys; sys.modules['_gpu_setup_env'].apply({!r}); print(*map(os.getenv, ['HSA_OVERRIDE_GFX_VERSION', 'ROCR_VISIBLE_DEVICES']))"
+    show = (
+        "import os, sys; sys.modules['_gpu_setup_env'].apply({!r}); print(*map(os.getenv, "
+        "['HSA_OVERRIDE_GFX_VERSION', 'ROCR_VISIBLE_DEVICES']))"
+    )
     present = show.format(f"{tmp_path}/root")
     assert venv.say(present) == "10.3.0 1"
     assert venv.say(present, env=os.environ | {"HSA_OVERRIDE_GFX_VERSION": "1", "HIP_VISIBLE_DEVICES": "0"}) == "1 None"

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
+from functools import lru_cache
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -29,6 +30,7 @@ def excerpt(text: str, lines: int = 8) -> str:
     return "\n".join(kept[-lines:])
 
 
+@lru_cache(maxsize=4096)
 def numbers(version: str) -> tuple[int, ...]:
     """The leading dotted numbers of a version: "6.18.4-generic" gives (6, 18, 4)."""
     found = re.match(r"\d{1,12}(?:\.\d{1,12})*", version)

@@ -103,7 +103,8 @@ class ReplayHost(Host):
             if c["module"] == "nvidia":
                 kind = spec.get("module_kind", "Open Kernel Module for x86_64")
                 self.files["/proc/driver/nvidia/version"] = (
-                    f"NVRM version: NVIDIA UNIX {kind}  {spec['driver']}  Release Build\nGCC version:  gcc version 13.3.0\n"
+                    f"NVRM version: NVIDIA UNIX {kind}  {spec['driver']}  Release "
+                    "Build\nGCC version:  gcc version 13.3.0\n"
                 )
                 self.files[f"/proc/driver/nvidia/gpus/{c['slot']}/information"] = (
                     f"Model: \t\t {c['name']}\nIRQ:   \t\t 90\n"

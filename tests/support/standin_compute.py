@@ -25,3 +25,4 @@ def check_companions(torch, names):
 
 compute.update(check=check, gpus=gpus, check_companions=check_companions)
 compute["main"](json.loads(sys.argv[1]))
+compute["say"](ended=True)

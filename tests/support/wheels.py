@@ -61,7 +61,8 @@ def sdist(project, version, built, needs=()):
     """An sdist whose backend imports `needs` and hands over the ready-made wheel `built`."""
     name, body = built
     backend = "".join(f"import {need}\n" for need in needs) + (
-        f"def build_wheel(folder, *args, **kwargs):\n    open(folder + '/{name}', 'wb').write({body!r})\n    return {name!r}\n"
+        (f"def build_wheel(folder, *args, **kwargs):\n    open(folder + '/{name}', "
+f"'wb').write({body!r})\n    return {name!r}\n")
         "build_editable = build_wheel\n"
     )
     system = f"[build-system]\nrequires = {list(needs)!r}\nbuild-backend = 'maker'\nbackend-path = ['.']\n"

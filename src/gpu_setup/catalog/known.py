@@ -29,7 +29,7 @@ def default_flavour(version: str, platform: str) -> str | None:
     if not platform.startswith("linux"):
         return "cpu"
     row = _releases().get((version, platform))
-    return row["default_flavour"] if row else None
+    return (row and row["default_flavour"]) or None
 
 
 def new_build(version: str, flavour: str, platform: str, index: str, basis: str) -> Build:
@@ -80,6 +80,13 @@ def find(version: str, flavour: str, platform: str) -> Build | None:
     return next((b for b in every_build(platform) if (b.version, b.flavour) == (version, flavour)), None)
 
 
+def trusted_targets(read: tuple[str, ...], listed: Build | None) -> tuple[str, ...]:
+    """Older ROCm wheels carry rocBLAS files for targets, gfx803 among them, that torch itself has no code for."""
+    if listed and listed.backend == "rocm" and listed.toolkit < (7,):
+        return tuple(target for target in read if target in listed.targets)
+    return read
+
+
 def companion_versions(project: str, build: Build) -> list[str]:
     """The versions of torchvision or torchaudio made for a build's release, oldest first."""
     return release(build.version, build.platform)[project].split()
@@ -91,7 +98,7 @@ def is_known_companion(project: str, version: tuple[int, ...]) -> bool:
 
 def faults(build: Build, target: str) -> list[Row]:
     """The rows of data/faults.tsv that apply to this target on this build."""
-    rows = [row for row in table("faults") if row["backend"] == build.backend and target in row["target"].split()]
+    rows = [row for row in table("faults") if target in row["target"].split() and row["backend"] == build.backend]
     toolkit = ".".join(map(str, build.toolkit)) or "0"
     return [
         row

@@ -58,7 +58,7 @@ def _offer(link: Link, source: Source, platform: str) -> Offer | None:
     if flavour == "other" or link.version.release < (2,) or (source.flavour and flavour != source.flavour):
         return None  # a page also lists the files that lie directly in /whl
     if flavour is None:  # a Linux wheel without a suffix, newer than the catalog: CUDA, as all have been
-        flavour = known.release(version, platform)["default_flavour"]
+        flavour = min(recent_flavours("cuda", platform), key=lambda name: (len(name), name))
     elif listed := known.find(version, flavour, platform):
         return Offer(replace(listed, pythons=(), basis=listed.basis.replace("unseen", "inferred")), link, source)
     amd_numbering = flavour.startswith("rocm") and flavour.count(".") > 1 and numbers(flavour[4:]) >= (7, 9)

@@ -204,4 +204,5 @@ def main(job: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     main(json.loads(sys.argv[1]))
+    say(ended=True)
     os._exit(0)  # tearing torch down takes a third of a second and proves nothing

@@ -77,7 +77,7 @@ class Inventory:
             return replace(build, index=build.index if build.per_device else "amd", targets=found.targets, basis="read")
         # PyTorch's own device-all builds install packages for more GPUs than torch has kernels for.
         if found.targets and not devices:
-            return replace(build, targets=found.targets, ptx=found.ptx, basis="read")
+            return replace(build, targets=known.trusted_targets(found.targets, listed), ptx=found.ptx, basis="read")
         return build
 
     def needs(self, roots: Iterable[Distribution]) -> list[Requirement]:

@@ -75,7 +75,7 @@ def config(path: Path | None) -> dict[str, Any]:
 
 
 def is_uv_project(path: Path | None) -> bool:
-    return bool(path and ((path.parent / "uv.lock").exists() or _table(path, r"tool\.uv", "tool", "uv")))
+    return bool(path and ((path.parent / "uv.lock").exists() or "uv" in _table(path, r"tool\.uv", "tool")))
 
 
 def torch_extras(path: Path | None) -> dict[str, list[str]]:

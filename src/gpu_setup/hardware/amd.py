@@ -1,6 +1,7 @@
 """AMD's gfx targets and the overrides between them."""
 
 import re
+from functools import cache
 
 from gpu_setup.tables import Row, by_pci_id, table
 
@@ -13,6 +14,7 @@ def target(device: str) -> str | None:
     return row["target"] if row else None
 
 
+@cache
 def facts(arch: str | None) -> Row:
     return next((row for row in table("amd") if row["target"] == arch), {})
 

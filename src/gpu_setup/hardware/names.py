@@ -10,7 +10,8 @@ from gpu_setup.hardware.identify import from_pci_id
 from gpu_setup.model import Gpu
 from gpu_setup.tables import table
 
-_BRANDS = re.compile(r"\((?:tm|r)\)|nvidia|geforce|\bamd|radeon|intel|tesla|instinct|\bati\b")
+_MAKERS = {"10de": "nvidia|geforce|tesla", "1002": r"\bamd|radeon|instinct|\bati\b", "8086": "intel"}
+_BRANDS = re.compile("|".join([r"\((?:tm|r)\)", *_MAKERS.values()]))
 _DETAIL = re.compile(r"\d+gb?|gb|hbm\w*|pcie|sxm\d?|nvl|laptop|mobile|gpu|series|graphics|oc|lhr|oam")
 _FORMS = "A name (RTX 4090), an architecture (sm_86, 8.6, gfx1100) or a PCI id (10de:2684) works."
 
@@ -44,7 +45,8 @@ def _starts(product: str) -> set[str]:
 
 
 def _by_name(spec: str) -> Gpu:
-    known = [(product, pci_id, _starts(product)) for product, pci_id in _known()]
+    makers = tuple(maker for maker, brands in _MAKERS.items() if re.search(brands, spec.lower()))
+    known = [(product, pci_id, _starts(product)) for product, pci_id in _known() if pci_id.startswith(makers or "")]
     words = _words(spec)
     while True:
         typed = "".join(words)

@@ -1,5 +1,7 @@
 """Compute capabilities, and the drivers that cards and CUDA toolkits need."""
 
+from functools import cache
+
 from gpu_setup.tables import Row, by_pci_id, table
 from gpu_setup.text import numbers
 
@@ -9,6 +11,7 @@ def capability(device: str) -> str | None:
     return row["capability"] if row else None
 
 
+@cache
 def generation(arch: str | None) -> Row:
     """The table's row for a capability, else for its major; empty when the card is newer than the table."""
     rows = table("nvidia")
@@ -18,6 +21,7 @@ def generation(arch: str | None) -> Row:
     return next((row for row in rows if row["capability"] == arch), same_major[0] if same_major else {})
 
 
+@cache
 def runs_code(arch: str, sm: str, toolkit: tuple[int, ...]) -> bool:
     """Whether machine code for `sm`, such as "86", runs on a card of capability `arch`."""
     card, code = numbers(arch), divmod(int(sm), 10)
@@ -29,6 +33,7 @@ def runs_code(arch: str, sm: str, toolkit: tuple[int, ...]) -> bool:
     return card[:1] == code[:1] and card >= code
 
 
+@cache
 def _driver(cuda: tuple[int, ...], windows: bool) -> str | None:
     rows = (row for row in table("cuda") if numbers(row["cuda"]) == cuda)
     return next((row["windows" if windows else "linux"] for row in rows), None)

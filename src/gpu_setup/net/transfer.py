@@ -18,7 +18,7 @@ from gpu_setup.tasks import parallel
 if TYPE_CHECKING:
     import requests
 
-CONNECTIONS = 8
+CONNECTIONS = 12
 PROBE = 2 << 20
 """Bytes fetched first to learn a connection's speed; also the smallest share worth a connection."""
 FAST = 100e6

@@ -60,10 +60,10 @@ def _run_child(job: Job, kind: str, bench: float, into: Transcript) -> bool:
             message = json.loads(line.removeprefix("gpu-setup:"))
             current = message.get("device", current)
             (into.devices.setdefault(current, {}) if "device" in message else into.facts).update(message)
-    record = into.devices.setdefault(current, {})
-    if done.code != 0 and (current in finished or "status" not in record):
+    record, ended = into.devices.setdefault(current, {}), into.facts.pop("ended", False)
+    if not ended and (current in finished or "status" not in record):
         record.update(_ending(done, job.time_limit))
-    return done.code == 0 and record.get("status", "ok") == "ok"
+    return ended and record.get("status", "ok") == "ok"
 
 
 def transcribe(job: Job, bench: float = 0) -> Transcript:

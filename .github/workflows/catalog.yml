@@ -1,0 +1,30 @@
+name: catalog
+on:
+  schedule:
+    - cron: "17 5 * * 1"
+  workflow_dispatch:
+permissions:
+  contents: write
+  pull-requests: write
+jobs:
+  refresh:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install -e .
+      - run: python scripts/refresh_catalog.py | tee "$RUNNER_TEMP/changes.txt"
+        shell: bash
+      - name: Open a pull request
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          git diff --quiet && exit 0
+          git switch -c catalog-refresh
+          git -c user.name='github-actions[bot]' -c user.email='41898282+github-actions[bot]@users.noreply.github.com' \
+            commit -am 'Refresh the catalog from the indexes'
+          git push --force origin catalog-refresh
+          [ -n "$(gh pr list --head catalog-refresh --json number --jq '.[].number')" ] ||
+            gh pr create --head catalog-refresh --title 'Refresh the catalog' --body-file "$RUNNER_TEMP/changes.txt"

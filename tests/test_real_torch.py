@@ -1,0 +1,104 @@
+"""The real CPU wheel, fetched once through the user's own pip."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support.index import Index, closed_port
+from support.venvs import Venv, cli, cli_json, linux_only, run
+
+from gpu_setup.verifier.run import Job, verify
+
+TORCH = "2.13.0+cpu"
+ROOT = Path(__file__).parents[1]
+pytestmark = [pytest.mark.real, linux_only, pytest.mark.xdist_group("real")]
+AS_IF_CUDA = """
+import importlib.machinery, os, sys, types
+
+class Patcher:
+    def find_spec(self, name, path=None, target=None):
+        if name == "torch":
+            spec = importlib.machinery.PathFinder.find_spec(name)
+            load = spec.loader.exec_module
+            spec.loader.exec_module = lambda torch: (load(torch), patch(torch))
+            return spec
+
+def patch(torch):
+    card = types.SimpleNamespace(name="Pretend", major=8, minor=9, total_memory=8 << 30)
+    torch.cuda.init, torch.cuda.device_count, torch.cuda.get_device_properties = lambda: None, lambda: 1, lambda _: card
+    move, back, moved = torch.Tensor.to, torch.Tensor.backward, []
+    def to(self, device, *rest):
+        moved.append(device != "cpu")
+        return move(self, "cpu", *rest)
+    torch.Tensor.to = to
+    torch.Tensor.backward = lambda self: back(self * (float(os.environ["GRADIENT"]) if any(moved) else 1))
+
+sys.meta_path.insert(0, Patcher())
+"""
+
+
+@pytest.fixture(scope="module")
+def wheels(users_variables, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheels")
+    done = run(
+        sys.executable, "-m", "pip", "download", "-d", folder, f"torch=={TORCH}", env=users_variables, check=False
+    )
+    if done.returncode and not users_variables.get("CI"):
+        pytest.skip(f"pip's sources lack torch=={TORCH}; add PyTorch's CPU index to PIP_EXTRA_INDEX_URL")
+    assert done.returncode == 0, done.stderr
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(autouse=True)
+def tidy(tmp_path):
+    yield
+    for name in ("cache", "an env", "project"):
+        shutil.rmtree(tmp_path / name, ignore_errors=True)
+
+
+def test_from_a_loopback_index_to_a_torch_that_computes(wheels, venv, monkeypatch, tmp_path):
+    index = Index()
+    for path in wheels.iterdir():
+        index.add("whl/cpu" if path.name.startswith("torch-") else "simple", (path.name, path.read_bytes()))
+    monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/simple")
+    monkeypatch.setenv("GPU_SETUP_MIRROR", f"{index.url}/whl")
+    target = ["--cpu", "--python", venv]
+    found = cli_json("install", *target)
+    assert (found["build"]["torch"], found["changed"]) == (TORCH, True)
+    assert [(check["device"], check["status"]) for check in found["verification"]["devices"]] == [("cpu", "ok")]
+    loaded = run(venv.python, "-B", "-v", "-c", "import torch").stderr
+    assert loaded.count("/torch/__pycache__/") > 20 and "bytecode is stale" not in loaded
+
+    bench = cli_json("verify", "--bench", *target)["benchmark"]
+    assert bench["speeds"][0]["inference"] > 0 and bench["vector_instructions"] != "unknown"
+
+    (tmp_path / "shim").mkdir()
+    (tmp_path / "shim/sitecustomize.py").write_text(AS_IF_CUDA)
+    for gradient, expected in (
+        ("1", ("ok", "")),
+        ("1.02", ("wrong-result", "backward pass")),
+        ("nan", ("wrong-result", "backward pass")),
+    ):
+        variables = os.environ | {"PYTHONPATH": str(tmp_path / "shim"), "GRADIENT": gradient}
+        cpu, gpu = verify(Job(venv.python, variables, "cuda")).devices
+        assert (cpu.status, gpu.name, gpu.memory_mib, (gpu.status, gpu.step)) == ("ok", "Pretend", 8192, expected)
+
+    (venv.site / "torch/lib/libc10.so").unlink()
+    errors = [f["code"] for f in cli_json("doctor", *target, code=1)["findings"] if f["severity"] == "error"]
+    assert errors == ["files-damaged"]
+    cli("doctor", "--fix", "--yes", "--no-verify", *target)
+    assert venv.torch() == TORCH
+    index.stop()
+
+
+def test_the_setup_script_with_the_vendor_unreachable(wheels, users_variables, monkeypatch):
+    """Also the test of a built wheel: the script installs the tool into a new .venv outside the checkout."""
+    run(sys.executable, "-m", "pip", "download", "-d", wheels, ROOT, "hatchling", env=users_variables)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(wheels))
+    monkeypatch.setenv("PYTHON", sys.executable)
+    done = run(ROOT / "scripts/setup-pytorch.sh", "--cpu", "--mirror", closed_port())
+    assert "Cannot reach" in done.stderr and "are right on the CPU" in done.stdout
+    assert Venv(Path(".venv").absolute()).torch() == TORCH

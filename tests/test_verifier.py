@@ -1,0 +1,72 @@
+"""Every way in which the child can end becomes a result."""
+
+import os
+import sys
+
+import pytest
+from support.venvs import linux_only
+
+from gpu_setup.model import Speed
+from gpu_setup.verifier.bench import verdict
+from gpu_setup.verifier.run import Job, verify
+
+pytestmark = linux_only
+
+
+@pytest.fixture
+def check(standin, tmp_path):
+    def check(behaviour, gpus=3, expected=3, source="", limit=60):
+        (tmp_path / "torch.py").write_text(f"__version__ = '9'\nbehaviour = {behaviour!r}\n{source}")
+        variables = os.environ | {"STANDIN_GPUS": str(gpus)}
+        return verify(Job(sys.executable, variables, "cuda", expected, staged=tmp_path, time_limit=limit))
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "detail"),
+    [
+        ("os.abort()", "crashed", "SIGABRT"),
+        ("__import__('ctypes').string_at(0)", "crashed", "SIGSEGV"),
+        ("os._exit(0)", "crashed", "exit code 0"),
+        ("raise WrongResult('far off')", "wrong-result", "far off"),
+        ("raise RuntimeError('\\x1b[2Jno kernel image')", "error", "RuntimeError: no kernel image"),
+    ],
+)
+def test_one_gpus_failure_does_not_hide_the_others(check, fault, status, detail):
+    found = check(f"if device == 'cuda:1': {fault}")
+    assert [(c.device, c.status) for c in found.devices] == [
+        ("cpu", "ok"),
+        ("cuda:0", "ok"),
+        ("cuda:1", status),
+        ("cuda:2", "ok"),
+    ]
+    assert detail in found.failure.detail and found.failure.step == "matmul"
+
+
+def test_a_hang(check):
+    found = check("if device == 'cuda:0': __import__('time').sleep(60)", limit=2)
+    assert (found.failure.device, found.failure.status, found.cpu_ok) == ("cuda:0", "timeout", True)
+
+
+def test_fewer_gpus_than_chosen(check):
+    assert check("", gpus=1).failure.detail == "torch sees 1 of the 3 GPUs chosen"
+    assert check("print('noise', end='')").on_gpu
+
+
+def test_a_runtime_that_aborts_during_the_cpu_check_is_the_gpus_fault(check):
+    found = check("if os.environ.get('CUDA_VISIBLE_DEVICES') != '-1': os.abort()")
+    assert found.cpu_ok and found.failure.device == "cuda"
+
+
+@pytest.mark.parametrize("source", ["raise ImportError('x')", "import os; os._exit(0)"])
+def test_an_import_that_fails(check, source):
+    found = check("", source=source)
+    assert (found.cpu_ok, found.failure.step) == (False, "import torch")
+
+
+@pytest.mark.parametrize(
+    ("speed", "words"), [(50, "The CPU wins:"), (150, "CPU wins at inference"), (900, "worth using")]
+)
+def test_the_verdict_counts_the_copies(speed, words):
+    assert words in verdict([Speed("cpu", "CPU", 100, 200, 100, 200), Speed("cuda:0", "iGPU", 999, 999, speed, speed)])
