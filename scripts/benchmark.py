@@ -135,7 +135,7 @@ class Bench:
         os.sync()
 
     def install(self, tool: str, cold: bool) -> float:
-        compute = [self.python, "-c", COMPUTE, ROOT / "src/gpu_setup/child/compute.py"]
+        compute: Argv = [self.python, "-c", COMPUTE, ROOT / "src/gpu_setup/child/compute.py"]
         commands: dict[str, list[Argv]] = {
             "gpu-setup": [self.ours("install", "--cpu")],
             "uv": [[self.bin / "uv", "pip", "install", "--python", self.python, "torch"], compute],

@@ -82,7 +82,7 @@ def standin(monkeypatch):
 def call(index, venv, standin):
     """Calls a function of the API on a simulated machine, and keeps what it reported in `call.said`."""
 
-    def call(function, machine, *packages, **options):
+    def call(function, machine, /, *packages, **options):
         host = replay.named(machine) if isinstance(machine, str) else machine
         call.events.clear()
         return function(

@@ -215,7 +215,8 @@ def test_small_disks(old, index, tmp_path, small):
     index.add("simple", wheels.wheel("big", "1", {"big.bin": bytes(8 << 20)}))
     folder = {"cache": tmp_path / "cache", "tmp": tmp_path / "tmp"}.get(small, old.path)
     script = """mkdir -p "$1"; cp -a "$1" "$1.was"; mount -t tmpfs -o size=3m x "$1"; cp -a "$1.was/." "$1"
-        env="$2"; export TMPDIR="$3"; mkdir -p "$3"; shift 3; "$@" || echo "exit $?"; "$env/bin/torchrun"; ls -A "$env" """
+        env="$2"; export TMPDIR="$3"; mkdir -p "$3"; shift 3
+        "$@" || echo "exit $?"; "$env/bin/torchrun"; ls -A "$env" """
     index.sent = 0
     done = in_namespace(
         script,

@@ -153,6 +153,7 @@ CASES = [
         healthy(state=State("2.16.0+cu132", pinned=True)),
     ),
     ("companion-mismatch", "error", healthy(mismatches=("a",)), facts("rtx-4080", "2.8.0+cpu", mismatches=("a",))),
+    ("gpu-build-unused", "info", facts("bare-server", "2.14.1+cu130"), facts("bare-server", "2.14.1+cpu")),
     ("numpy-mismatch", "error", healthy(numpy_too_new="2.1"), healthy()),
     ("leftover-packages", "warning", healthy(leftovers={"nvidia-cublas-cu12": 10**9}), healthy()),
     (
@@ -268,6 +269,7 @@ def test_a_crashing_check_becomes_a_finding_and_the_rest_run(monkeypatch):
         ("arc-without-runtime", {"distro": "fedora"}, "dnf install"),
         ("mining-rig", {}, "6 GPUs found, 2 usable"),
         ("rx-570", {}, "mesa-opencl-icd"),
+        ("r9-290", {}, "older than any card"),
         ("windows-vega", {}, "DirectML"),
         ("jetson-orin-jetpack-6", {}, "JetPack 6"),
     ],

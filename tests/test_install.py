@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -134,13 +135,9 @@ def test_a_frozen_file_of_another_build_gives_this_machines_build(install, venv)
 
 @engines
 def test_local_and_editable_requirements(install, venv, installer, tmp_path):
-    import io
-    import tarfile
-
-    _, body = wheels.sdist("mine", "1", wheels.wheel("mine", "1", requires=["capped"]))
-    tarfile.open(fileobj=io.BytesIO(body)).extractall(
-        ".", **({"filter": "data"} if hasattr(tarfile, "data_filter") else {})
-    )
+    name, body = wheels.sdist("mine", "1", wheels.wheel("mine", "1", requires=["capped"]))
+    Path(name).write_bytes(body)
+    run("tar", "xf", name)
     name, body = wheels.wheel("loose", "3")
     Path(name).write_bytes(body)
     Path("r.txt").write_text(f"-e ./mine-1\n./{name}\n")
@@ -253,8 +250,6 @@ def test_a_build_that_fails_on_the_gpu_is_dropped_only_for_one_that_worked(insta
 
 @pytest.mark.parametrize("harm", ["delete", "truncate", "metadata", "syntax", "dependency"])
 def test_a_damaged_torch_is_repaired_although_the_cache_shares_its_files(install, doctor, venv, harm):
-    import shutil
-
     install("rtx-4080", "torch==2.8.0")
     whole = venv.snapshot()
     {

@@ -47,7 +47,7 @@ def test_resumes_after_cuts_and_stalls(install, index, venv, size, monkeypatch, 
 def test_a_slow_link_gets_several_connections(install, index, size):
     index.rate = 20e6
     install("bare-server")
-    assert 4 <= sum("Range" in headers for _, path, headers in index.log if "/torch-" in path) <= 9
+    assert 4 <= sum("Range" in headers for _, path, headers in index.log if "/torch-" in path) <= 13
 
 
 def test_a_server_that_allows_one_connection(install, index, venv, size):

@@ -25,7 +25,7 @@ def machine_file(name):
     return f"{name}.json"
 
 
-def bundle_of(call, machine, *packages, **options):
+def bundle_of(call, machine, /, *packages, **options):
     return call(lambda *a, **k: gpu_setup.download("bundle", *a, **k), machine, *packages, **options)
 
 
@@ -138,7 +138,7 @@ def test_a_later_pip_cannot_swap_torch_and_the_users_settings_survive(install, c
 def test_a_swap_by_another_tool_is_noticed_and_put_back(install, doctor, venv, machine, options, code):
     before = install(machine, **options).build.torch
     venv.uv("install", "--reinstall-package", "torch", "torch")
-    assert venv.torch() == "2.14.1+cu130" and code in codes(doctor(machine), "warning", "error")
+    assert venv.torch() == "2.14.1+cu130" and code in codes(doctor(machine, no_verify=True), "warning", "error")
     install(machine)
     assert venv.torch() == before and not codes(doctor(machine), "warning", "error")
     assert ("nvidia-cudnn-cu13" in venv.packages()) == ("cu132" in before)

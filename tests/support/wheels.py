@@ -37,7 +37,8 @@ def torch(name, targets=(), requires=(), behaviour="", ballast=0, suffix=True, t
     version, _, flavour = name.partition("+")
     gencode = "".join(f"-gencode;arch=compute_{sm},code=sm_{sm};" for sm in targets if sm.isdecimal())
     contents = {
-        "torch/__init__.py": f"import basics\nfrom .version import __version__\nbehaviour = {behaviour!r}\ndef main(): print(__version__)\n",
+        "torch/__init__.py": f"import basics\nfrom .version import __version__\n"
+        f"behaviour = {behaviour!r}\ndef main(): print(__version__)\n",
         "torch/version.py": f"__version__ = {name!r}\n",
         "torch/lib/libtorch.so": random.Random(name).randbytes(ballast + 64),
         "torch/include/ATen/cuda/CUDAConfig.h": f'#define NVCC_FLAGS_EXTRA "{gencode}"\n',
@@ -61,8 +62,8 @@ def sdist(project, version, built, needs=()):
     """An sdist whose backend imports `needs` and hands over the ready-made wheel `built`."""
     name, body = built
     backend = "".join(f"import {need}\n" for need in needs) + (
-        (f"def build_wheel(folder, *args, **kwargs):\n    open(folder + '/{name}', "
-f"'wb').write({body!r})\n    return {name!r}\n")
+        "def build_wheel(folder, *args, **kwargs):\n"
+        f"    open(folder + '/{name}', 'wb').write({body!r})\n    return {name!r}\n"
         "build_editable = build_wheel\n"
     )
     system = f"[build-system]\nrequires = {list(needs)!r}\nbuild-backend = 'maker'\nbackend-path = ['.']\n"

@@ -16,7 +16,7 @@ def routes(gpu: Gpu, machine: Machine) -> str:
         return f"For the GPU, install torch from {nvidia.jetson(machine.jetson)['wheels']}."
     if machine.os == "macos":
         return "Update macOS." if gpu.vendor == "apple" else "Use the CPU build; the GPU needs Apple silicon."
-    if is_newer_than_tables(gpu) or gpu.arch is None:
+    if is_newer_than_tables(gpu) or not (gpu.arch or identify.predates_compute(gpu)):
         return "If it is new, try `gpu-setup install --channel nightly`, or name its architecture with --gpu."
     found = ["Vulkan (llama.cpp, whisper.cpp)"]
     if machine.os == "windows" or machine.wsl:

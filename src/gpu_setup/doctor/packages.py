@@ -6,6 +6,7 @@ from gpu_setup import text
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.model import Finding
 from gpu_setup.resolver.installed import misfit
+from gpu_setup.resolver.rank import serves
 
 _INSTALL = "gpu-setup install"
 _LONGEST_IN_TORCH = 170
@@ -63,6 +64,9 @@ def right_build(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield Finding(
             "torch-replaced", "info", f"torch {state.torch} has been replaced by {build.name}, which fits too."
         )
+    elif not facts.selection.gpus and not serves(build, "cpu") and not (state and state.declared):
+        message = f"torch {build.name} is a GPU build, and no GPU for it is seen here. It runs on the CPU."
+        yield Finding("gpu-build-unused", "info", message, fix=f"To save gigabytes: {_INSTALL} --cpu")
 
 
 def neighbours(facts: Facts, found: Installed) -> Iterator[Finding]:

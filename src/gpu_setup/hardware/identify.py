@@ -46,6 +46,11 @@ def _facts(gpu: Gpu) -> dict[str, str]:
     return amd.facts(gpu.arch)
 
 
+def predates_compute(gpu: Gpu) -> bool:
+    """Whether it is a Radeon that the name table knows but that is older than every gfx target listed."""
+    return gpu.vendor == "amd" and not gpu.arch and any(row["pci_id"] == gpu.pci_id for row in table("names"))
+
+
 def is_tiny(gpu: Gpu) -> bool:
     """Whether it is an integrated GPU too small to beat the CPU beside it."""
     return _facts(gpu).get("kind") == "tiny"

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from gpu_setup.hardware.identify import from_pci_id
 from gpu_setup.host import Host
@@ -88,7 +89,8 @@ def merge(gpus: list[Gpu], seen: list[Gpu]) -> list[Gpu]:
         at = next((i for i in free if value and getattr(gpus[i], key) == value and gpus[i].vendor == gpu.vendor), None)
         if at is not None:
             free.remove(at)
-            merged[at] = replace(gpus[at], **{name: new for name, new in vars(gpu).items() if new or type(new) is int})
+            told: dict[str, Any] = {name: new for name, new in vars(gpu).items() if new or type(new) is int}
+            merged[at] = replace(gpus[at], **told)
         return at is not None
 
     for key in ("slot", "pci_id"):

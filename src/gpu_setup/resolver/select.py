@@ -53,6 +53,8 @@ def _runnable(
 def _why_unsupported(gpu: Gpu, machine: Machine, builds: Sequence[Build]) -> str:
     if machine.jetson:
         return f"no official PyTorch build drives it under JetPack {nvidia.jetson(machine.jetson)['jetpack']}"
+    if identify.predates_compute(gpu):
+        return "it is older than any card that ROCm supports"
     if gpu.arch is None:
         return "its architecture is not known, and no driver reports it"
     if gpu.arch == "pre-arc":

@@ -60,7 +60,7 @@ def _run_child(job: Job, kind: str, bench: float, into: Transcript) -> bool:
             message = json.loads(line.removeprefix("gpu-setup:"))
             current = message.get("device", current)
             (into.devices.setdefault(current, {}) if "device" in message else into.facts).update(message)
-    record, ended = into.devices.setdefault(current, {}), into.facts.pop("ended", False)
+    record, ended = into.devices.setdefault(current, {}), bool(into.facts.pop("ended", False))
     if not ended and (current in finished or "status" not in record):
         record.update(_ending(done, job.time_limit))
     return ended and record.get("status", "ok") == "ok"

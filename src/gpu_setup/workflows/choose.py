@@ -246,8 +246,9 @@ class Chooser:
                 if found not in fits:
                     continue
                 offer, failed = market.offers[found.build.name], [found]
+                widened = self._with_override_kernels(found, wish)
                 try:
-                    stack, picks = self._complete(self._with_override_kernels(found, wish), offer, surveyed)
+                    stack, picks = self._complete(widened, offer, surveyed)
                 except Unavailable as lack:
                     rejected.append(Rejection(found.build, "source", str(lack)))
                 except ResolutionError as error:
@@ -263,7 +264,7 @@ class Chooser:
                     rejected += [
                         Rejection(f.build, "request", "is not the release that the requirements allow") for f in passed
                     ]
-                    choice = self._choice(found, Ranking(tuple(fits), rank.newest_first(rejected)), wish)
+                    choice = self._choice(widened, Ranking(tuple(fits), rank.newest_first(rejected)), wish)
                     held = self._held_back(picks, [found.build])
                     return replace(
                         choice,

@@ -90,5 +90,5 @@ def download(
             "Bundle", f"{len(wheels)} wheels, {text.size(sum(file.size for file in manifest.files))}, in {folder}"
         )
         session.step("Install", command)
-        findings = [f for f in conclude(session, choice, choice.wish, None, None)[0] if f.code != "target-declared"]
+        findings = [f for f in conclude(session.options, choice)[0] if f.code != "target-declared"]
         return Bundle(str(folder), replace(plan, findings=(*findings, *plan.findings)), manifest.files, command)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from gpu_setup import text
 from gpu_setup.catalog import known
 from gpu_setup.doctor import gather, running
-from gpu_setup.doctor.facts import Installed
 from gpu_setup.environment import state
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.errors import InstallError, TargetError, UsageError
@@ -25,6 +24,8 @@ from gpu_setup.workflows.plans import ChosenBuild, Plan
 from gpu_setup.workflows.session import Session
 from gpu_setup.workflows.session import running as session_for
 from gpu_setup.workflows.transaction import Transaction, exclusive
+
+_BEYOND_REINSTALLING = ("library-shadowed", "vc-runtime-missing", "system-library-missing")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         choice = decide(session, inventory, state.read(session.environment), dry=True)
         found = plans.plan_of(session, choice)
         plans.announce(session, found)
-        return replace(found, findings=(*conclude(session, choice, choice.wish, None, None)[0], *found.findings))
+        return replace(found, findings=(*conclude(session.options, choice)[0], *found.findings))
 
 
 def _refuse_if_worse(
@@ -92,8 +93,9 @@ def _install(session: Session) -> InstallResult:
     if choice.keep and checking and not inventory.missing:
         sound = set(inventory.by_name) - set(choice.stack) - set(choice.picks)
         verification = verify(checks.job(session, wish, on_gpu and _hook_is_current(session, choice), sound))
-        if verification.failure and not verification.cpu_ok:
-            session.notice(f"The installed torch is broken: {running.cause(verification.failure).message}")
+        cause = running.cause(verification.devices[0]) if not verification.cpu_ok else None
+        if cause and cause.code not in _BEYOND_REINSTALLING:
+            session.notice(f"The installed torch is broken: {cause.message}")
             choice, verification, damaged = decide(session, inventory, before, dry=False, broken=True), None, True
     found = plans.plan_of(session, choice)
     plans.announce(session, found)
@@ -114,7 +116,7 @@ def _install(session: Session) -> InstallResult:
             removed = transaction.commit(choice, texts, frozenset([hook.PROJECT] * changed))
     _report(session, found, removed, verification)
     shadowing = gather.shadowing(Inventory(environment) if changed else inventory, session.variables)
-    findings, code = conclude(session, choice, wish, verification, Installed(shadowing=shadowing))
+    findings, code = conclude(session.options, choice, wish, verification, shadowing)
     return InstallResult(found, changed, tuple(removed), verification, (*findings, *found.findings), code)
 
 

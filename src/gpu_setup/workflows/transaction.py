@@ -57,8 +57,10 @@ class Transaction:
     def __exit__(self, failure: object, *_: object) -> None:
         if failure:
             self._session.cancel.set()
-        for worker in filter(None, (self._everyday, self._precompiler)):
-            worker.wait()
+        if self._everyday:
+            self._everyday.wait()
+        if self._precompiler:
+            self._precompiler.wait()
 
     def _fetch(self, package: Package) -> Path:
         session, store = self._session, self._session.store
