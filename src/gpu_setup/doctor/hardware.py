@@ -108,7 +108,7 @@ def no_gpu_here(facts: Facts) -> Iterator[Finding]:
     if machine.scheduler:
         message = f"This looks like a {machine.scheduler} login node. It has no GPU, so unasked it gets the CPU build."
         yield Finding("login-node", "warning", message, fix=fix)
-    elif machine.container:
+    elif machine.container and not (facts.installed and facts.installed.site and facts.build):
         yield Finding("no-gpu", "info", "No GPU is visible in this container, so the CPU build is a guess.", fix=fix)
     else:
         yield Finding("no-gpu", "info", "No GPU was found.", series(gpu.name for gpu in machine.gpus))

@@ -1,10 +1,14 @@
 """A project's pyproject.toml: its [tool.gpu-setup] table, and the torch extras of a uv project."""
 
+import contextlib
 import difflib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from gpu_setup import files
 from gpu_setup.errors import InputError
@@ -78,9 +82,15 @@ def is_uv_project(path: Path | None) -> bool:
     return bool(path and ((path.parent / "uv.lock").exists() or "uv" in _table(path, r"tool\.uv", "tool")))
 
 
-def torch_extras(path: Path | None) -> dict[str, list[str]]:
-    """Each optional-dependency group that pins torch, with its requirements."""
+def _torch_pins(lines: object) -> Iterator[Requirement]:
+    for line in lines if isinstance(lines, list) else ():
+        with contextlib.suppress(InvalidRequirement):
+            if (requirement := Requirement(str(line))).name == "torch" and str(requirement.specifier).startswith("=="):
+                yield requirement
+
+
+def torch_extras(path: Path | None) -> dict[str, list[Requirement]]:
+    """Each optional-dependency group that pins torch, with those pins."""
     groups = _table(path, "optional-dependencies", "project", "optional-dependencies")
-    groups = groups if isinstance(groups, dict) else {}
-    lists = {name: [str(line) for line in lines] for name, lines in groups.items() if isinstance(lines, list)}
-    return {name: lines for name, lines in lists.items() if any(re.match(r"torch(\[.*\])?==", line) for line in lines)}
+    found = {name: list(_torch_pins(lines)) for name, lines in groups.items()} if isinstance(groups, dict) else {}
+    return {name: pins for name, pins in found.items() if pins}

@@ -23,7 +23,12 @@ def _pages(recipe: Recipe) -> list[str]:
 def command(recipe: Recipe, arguments: Sequence[str]) -> str:
     """`arguments` are the user's others, as given. Those never meet the vendor's index, whose copies are stale."""
     pins = [*(part.requirement for part in recipe.parts if part.name in FAMILY), *recipe.limits]
-    if recipe.index_url and not recipe.flat and (recipe.build.backend in ("rocm", "xpu") or not arguments):
+    if (
+        recipe.index_url
+        and recipe.vendors
+        and not recipe.flat
+        and (recipe.build.backend in ("rocm", "xpu") or not arguments)
+    ):
         first = text.command(["pip", "install", *pins, "--index-url", recipe.index_url])
         return f"{first} && {text.command(['pip', 'install', pins[0], *arguments])}" if arguments else first
     return text.command(

@@ -28,6 +28,8 @@ class Recipe:
     index_url: str | None
     """None when torch comes from the default index."""
     flat: bool = False
+    vendors: bool = True
+    """Whether that is the vendor's index or a mirror of it, which has the everyday dependencies too."""
     complete: bool = True
     """False when made from the catalog alone, which does not know the vendor packages."""
     others: tuple[str, ...] = ()

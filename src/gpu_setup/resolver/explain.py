@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpu_setup.catalog import known
 from gpu_setup.errors import ResolutionError
 from gpu_setup.hardware import nvidia
-from gpu_setup.model import Build, Machine, Python
+from gpu_setup.model import COMPANIONS, Build, Machine, Python
 from gpu_setup.resolver.fit import Fit, Rejection
 from gpu_setup.resolver.rank import Ranking, Wish, rank
 from gpu_setup.resolver.select import first_driver, last_driver
@@ -128,6 +128,8 @@ def refusal(rejected: Sequence[Rejection], wish: Wish, troubles: Sequence[str] =
             "Check the network and proxy, or give --mirror URL, or --find-links with a bundle from `gpu-setup download`"
         )
         fix += "; --cpu takes the CPU build." if selection.backend != "cpu" else "."
+        if lacking := next((name for name in COMPANIONS if f"lacks {name}" in miss.reason), None):
+            fix += f" If you do not need {lacking}, uninstall it and leave it out."
         message = f"No source within reach has a build for {subject}: torch {miss.build.name} fits, but {miss.reason}."
         return ResolutionError("no-source", message, fix, "\n".join(troubles))
     if miss := kinds.get("request"):

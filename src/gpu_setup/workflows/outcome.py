@@ -14,8 +14,7 @@ from gpu_setup.workflows.options import Options
 def _is_news(finding: Finding, choice: Choice, options: Options) -> bool:
     """The reasons for the choice have told of a newer driver already, and of a plain machine with no GPU."""
     if finding.code in ("no-gpu", "login-node"):
-        machine = choice.wish.machine
-        return bool(machine.container or machine.scheduler) and not (options.declared or choice.keep)
+        return bool(finding.fix) and not (options.declared or choice.keep)
     return (finding.code, finding.severity) != ("nvidia-driver-old", "info")
 
 

@@ -1,24 +1,19 @@
 """A choice as callers see it, and as it is announced."""
 
 import os
-import re
 from collections import Counter
 from dataclasses import dataclass
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from gpu_setup import text
 from gpu_setup.catalog import known
-from gpu_setup.environment import project
 from gpu_setup.export import pip
 from gpu_setup.export.recipe import Part, Recipe
 from gpu_setup.hardware import amd
 from gpu_setup.installer import hook
 from gpu_setup.model import FAMILY, Event, Finding, Gpu
 from gpu_setup.net.links import local_path
-from gpu_setup.resolver import rank
-from gpu_setup.resolver.fit import Fit
 from gpu_setup.resolver.rank import Wish
+from gpu_setup.workflows import uv_project
 from gpu_setup.workflows.choose import Choice
 from gpu_setup.workflows.session import Session
 
@@ -95,50 +90,13 @@ def recipe_of(session: Session, choice: Choice) -> Recipe:
         tuple(parts),
         index_url,
         flat,
+        vendors=not source or bool(source.publisher),
         complete=bool(torch),
         others=tuple(line.text for line in session.demand.others),
         variables={amd.OVERRIDE: choice.fit.override} if choice.fit.override else {},
         serves=text.series(gpu.label for gpu in choice.wish.selection.gpus)
         or ("the CPU" if build.flavour == "cpu" else build.backend),
     )
-
-
-def _uv_project(choice: Choice) -> list[Finding]:
-    path = project.find_from_here()
-    if not project.is_uv_project(path):
-        return []
-    wish, fits = choice.wish, {}
-    for extra, lines in project.torch_extras(path).items():
-        try:
-            torch = Requirement(next(line for line in lines if re.match(r"torch[\[=]", line)))
-        except InvalidRequirement:
-            continue
-        version, _, flavour = str(torch.specifier).removeprefix("==").partition("+")
-        build = known.find(version, flavour or "cpu", wish.python.platform)
-        build = (
-            choice.fit.build
-            if (version, flavour or "cpu") == (choice.fit.build.version, choice.fit.build.flavour)
-            else build
-        )
-        verdict = build and rank.serves(build, wish.selection.backend) and rank.judge(build, wish)
-        if isinstance(verdict, Fit) and {f"device-{target}" for target in verdict.devices} <= torch.extras:
-            fits[extra] = text.numbers(version)
-    if fits:
-        extra = max(fits, key=lambda name: fits[name])
-        return [
-            Finding(
-                "uv-extra",
-                "info",
-                f"In this uv project, the extra for this machine is {extra}.",
-                fix=f"uv sync --extra {extra}",
-            )
-        ]
-    message = (
-        "This is a uv project with no torch extra for this machine, so `uv sync` or `uv run` may replace this torch."
-    )
-    return [
-        Finding("uv-project", "warning", message, fix="Merge the output of `gpu-setup export uv` into pyproject.toml.")
-    ]
 
 
 def plan_of(session: Session, choice: Choice) -> Plan:
@@ -148,7 +106,7 @@ def plan_of(session: Session, choice: Choice) -> Plan:
     for flag, paths in (("-r", options.requirements), ("-c", options.constraints)):
         arguments += [word for path in paths for word in (flag, os.fspath(path))]
     index_url = choice.source.url if choice.source else recipe.index_url
-    findings = _uv_project(choice)
+    findings = uv_project.advice(choice)
     if choice.held_back:
         message = f"torch {build.version} holds back {text.series(choice.held_back)}."
         findings.append(Finding("package-held-back", "warning", message, fix="The newer release needs another torch."))
