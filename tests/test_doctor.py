@@ -84,6 +84,19 @@ def test_verify_fails_when_the_gpu_goes_unused(install, call, machine, code):
     assert call(gpu_setup.verify, machine, cpu=True).ok
 
 
+def test_after_an_explicit_cpu_install_a_gpus_fault_is_no_error(install, doctor, call):
+    install("on-nouveau", cpu=True)
+    assert codes(doctor("on-nouveau"), "error") == [] and call(gpu_setup.verify, "on-nouveau").ok
+    assert codes(doctor("on-nouveau"), "warning") == ["nvidia-driver-missing"]
+
+
+@pytest.mark.parametrize(("tag", "expected"), [("cu12torch2.8", ["extension-mismatch"]), ("cu130", [])])
+def test_an_extension_for_another_cuda(install, doctor, index, tag, expected):
+    index.add("simple", wheels.wheel("flash", f"2+{tag}", requires=["torch"]))
+    install("rtx-4080", "flash")
+    assert alarms(doctor("rtx-4080")) == expected
+
+
 def test_fix_asks_first_and_checks_again(index, venv):
     words = ["doctor", "--cpu", "--no-verify", "--fix", "--python", str(venv)]
     assert "--yes" in cli(*words, code=1).stderr and venv.torch() is None

@@ -154,6 +154,7 @@ CASES = [
     ),
     ("companion-mismatch", "error", healthy(mismatches=("a",)), facts("rtx-4080", "2.8.0+cpu", mismatches=("a",))),
     ("gpu-build-unused", "info", facts("bare-server", "2.14.1+cu130"), facts("bare-server", "2.14.1+cpu")),
+    ("extension-mismatch", "warning", healthy(extensions=("flash 1+cu12",)), healthy()),
     ("numpy-mismatch", "error", healthy(numpy_too_new="2.1"), healthy()),
     ("leftover-packages", "warning", healthy(leftovers={"nvidia-cublas-cu12": 10**9}), healthy()),
     (

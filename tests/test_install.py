@@ -103,6 +103,20 @@ def test_a_new_requirement_moves_a_fitting_torch(install, venv):
     assert venv.packages()["numpy"] == "1.26.4"
 
 
+def test_packages_asked_for_give_way_to_what_an_old_torch_needs(install, venv, index):
+    index.add(
+        "simple", wheels.wheel("arrays", "1", requires=["numpy"]), wheels.wheel("arrays", "2", requires=["numpy>=2"])
+    )
+    install("bare-server", "torch==2.2.2", "numpy", "arrays")
+    assert (venv.packages()["numpy"], venv.packages()["arrays"]) == ("1.26.4", "1")
+
+
+def test_a_replacement_does_not_push_a_package_back(install, venv):
+    install("bare-server", "torch==2.8.0")
+    install("rtx-4080", "capped")
+    assert (venv.torch(), venv.packages()["capped"]) == ("2.8.0+cu128", "2.0")
+
+
 @pytest.mark.parametrize(
     ("code", "line"),
     [
@@ -282,6 +296,13 @@ def test_the_mirror_serves_everything_when_the_default_index_is_down(install, ve
 def test_a_mirror_rules_out_amds_index(install, index):
     assert install("rx-7900-xt", mirror=f"{index.url}/whl").build.torch == "2.8.0+rocm6.4"
     assert not any(path.startswith("/amd") for _, path, _ in index.log)
+
+
+def test_refuses_to_install_a_torch_that_another_would_hide(refused, tmp_path, monkeypatch):
+    other = Venv(tmp_path / "other")
+    other.uv("install", "torch")
+    monkeypatch.setenv("PYTHONPATH", str(other.site))
+    refused("torch-shadowed", "gtx-1070")
 
 
 def test_refuses_environments_that_are_not_ours_to_change(refused, venv, tmp_path):

@@ -44,6 +44,13 @@ def test_resumes_after_cuts_and_stalls(install, index, venv, size, monkeypatch, 
     assert venv.torch() == NEW and len(index.cuts) < 2 and index.sent <= 1.1 * size
 
 
+def test_a_vendor_that_never_answers_is_given_up_on(install, other, monkeypatch):
+    monkeypatch.setattr(listing, "FIRST_ANSWER", 1)
+    monkeypatch.setattr(listing, "PAGE_PATIENCE", 600)
+    other.intercept = lambda handler: time.sleep(600)
+    assert install("rtx-4080", mirror=other.url).build.torch == "2.14.1+cu130"
+
+
 def test_a_slow_link_gets_several_connections(install, index, size):
     index.rate = 20e6
     install("bare-server")

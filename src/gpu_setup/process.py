@@ -1,6 +1,7 @@
 """Runs commands with a time limit and a limit on their output."""
 
 import contextlib
+import os
 import subprocess
 import threading
 import time
@@ -39,7 +40,7 @@ def run(
     cwd: str | None = None,
 ) -> Completed:
     try:
-        # close_fds=False lets a child inherit the environment's lock, and nothing else: Python opens files
+        # Not closing descriptors lets a child inherit the environment's lock, and nothing else: Python opens files
         # uninheritable. If we are killed, the next run then waits for that child to stop writing.
         child = subprocess.Popen(
             argv,
@@ -49,7 +50,7 @@ def run(
             env=env,
             cwd=cwd,
             bufsize=0,
-            close_fds=False,
+            close_fds=os.name == "nt",
         )
     except (OSError, ValueError) as error:
         return Completed(None, err=str(error), stopped="unstartable")

@@ -78,9 +78,7 @@ class Venv:
         return run(uv.find(), "pip", *words, "--python", self.python, "--link-mode=copy", env=uv_variables())
 
     def snapshot(self):
-        paths = (
-            p for p in self.path.rglob("*") if not p.is_symlink() and p.name != ".lock" and "__pycache__" not in p.parts
-        )
+        paths = (p for p in self.path.rglob("*") if not p.is_symlink() and "__pycache__" not in p.parts)
         return {str(p): p.is_file() and hashlib.sha256(p.read_bytes()).hexdigest() for p in paths}
 
 

@@ -1,6 +1,7 @@
 """Runs the checks, puts the root cause first, and holds back what merely follows from it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from gpu_setup.doctor import access, beyond, drivers, hardware, packages, running
 from gpu_setup.doctor.facts import Facts
@@ -38,6 +39,10 @@ def _run(checks: Iterable[Callable[..., Iterator[Finding]]], *arguments: object)
     return findings
 
 
+def softened(finding: Finding) -> Finding:
+    return replace(finding, severity="warning") if finding.severity == "error" else finding
+
+
 def _errors(findings: Iterable[Finding]) -> set[str]:
     return {finding.code for finding in findings if finding.severity == "error"}
 
@@ -45,6 +50,9 @@ def _errors(findings: Iterable[Finding]) -> set[str]:
 def diagnose(facts: Facts, environment: bool = True) -> tuple[Finding, ...]:
     """With `environment` false, the packages are taken to be right, as they are straight after an install."""
     host = _run((*hardware.CHECKS, *drivers.CHECKS, *access.CHECKS), facts)
+    state, build = facts.installed and facts.installed.state, facts.build
+    if state and build and state.declared and (state.torch, build.backend) == (build.name, "cpu"):
+        host = [f if f.code == "vc-runtime-missing" else softened(f) for f in host]  # --cpu chose no GPU
     if facts.verification and facts.verification.on_gpu:
         host = [finding for finding in host if finding.code not in REFUTABLE]
     files = (

@@ -20,6 +20,8 @@ class Installed:
     damage: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     mismatches: tuple[str, ...] = ()
+    extensions: tuple[str, ...] = ()
+    """Packages compiled for another CUDA major."""
     numpy_too_new: str | None = None
     leftovers: Mapping[str, int] = field(default_factory=dict)
     conda: str | None = None

@@ -62,6 +62,7 @@ def installed(inventory: Inventory, variables: Mapping[str, str]) -> Installed:
             r.name for r in inventory.missing if not packages.belongs_to_build(r) and not inventory.conda_owned
         ),
         mismatches=tuple(inventory.companion_mismatches.values()),
+        extensions=tuple(f"{p.name} {p.version}" for p in inventory.foreign_extensions),
         numpy_too_new=numpy.version if numpy and inventory.numpy_too_new else None,
         leftovers={p.name: sum(int(row[2]) for row in p.record if row[2].isdecimal()) for p in inventory.leftovers},
         conda=inventory.conda_owned,

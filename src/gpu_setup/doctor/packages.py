@@ -75,6 +75,10 @@ def neighbours(facts: Facts, found: Installed) -> Iterator[Finding]:
     if found.numpy_too_new and found.build:
         message = f"torch {found.build.version} was built for NumPy 1 and cannot exchange arrays with NumPy 2."
         yield _ours("numpy-mismatch", "error", message, f"numpy {found.numpy_too_new}", found)
+    if found.extensions and found.build:
+        message = f"{text.series(found.extensions)} was compiled for another CUDA than torch {found.build.name}."
+        fix = f"Reinstall it for this torch, or take its CUDA instead: {_INSTALL} --backend cuNNN"
+        yield Finding("extension-mismatch", "warning", message, fix=fix)
     if found.leftovers:
         message = (
             f"{len(found.leftovers)} GPU packages ({text.size(sum(found.leftovers.values()))}) are required by nothing."

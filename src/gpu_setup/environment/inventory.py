@@ -204,6 +204,13 @@ class Inventory:
         return found
 
     @property
+    def foreign_extensions(self) -> list[Distribution]:
+        """Packages built on torch whose version names another CUDA major than torch's."""
+        major = self.build.toolkit[:1] if self.build and self.build.backend == "cuda" else None
+        tagged = ((p, re.search(r"\+.*cu(1\d)", p.version)) for n, p in self.by_name.items() if n not in FAMILY)
+        return [p for p, tag in tagged if major and tag and (int(tag[1]),) != major and p.mentions(r"torch\b")]
+
+    @property
     def numpy_too_new(self) -> bool:
         numpy = self.by_name.get("numpy")
         return bool(self.build and self.build.numpy1 and numpy and numbers(numpy.version) >= (2,))

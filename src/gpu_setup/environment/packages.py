@@ -25,6 +25,9 @@ _RUNTIME = re.compile(
 _EVERYDAY = re.compile(r"filelock|fsspec|jinja2|markupsafe|mpmath|networkx|numpy|packaging|pillow|requests|sympy"
                        r"|setuptools|typing-extensions")  # fmt: skip
 
+_DISPENSABLE = re.compile(r"(^|/)(tests?|include|share)/|\.dist-info/|^nvidia/__init__\.py")
+"""Image builders strip tests and headers, and uninstalling any nvidia package takes the shared __init__.py."""
+
 
 def is_vendor_name(name: str) -> bool:
     return bool(_VENDOR.fullmatch(name))
@@ -124,13 +127,12 @@ class Distribution:
         )
 
     def damage(self, strict: bool = False) -> list[str]:
-        """Files that are missing or of the wrong size."""
+        """Files that are missing or of the wrong size. People patch .py files, which counts only if `strict`."""
         if not self.record:
             return [f"{self.folder.name}/RECORD"] * (self.folder.suffix == ".dist-info")
         site, found = str(self.site) + os.sep, []
         for name, _, size in self.record:
-            # Image builders strip tests and headers, and people patch .py files; neither is damage.
-            if name.endswith(".pyc") or re.search(r"(^|/)(tests?|include|share)/|\.dist-info/", name):
+            if name.endswith(".pyc") or _DISPENSABLE.search(name):
                 continue
             try:
                 actual = os.stat(site + name).st_size

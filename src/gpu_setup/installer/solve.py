@@ -80,6 +80,12 @@ def unbound(engine: Engine, demand: Demand, builds: Sequence[Build]) -> Survey |
         return None
 
 
+def newest_asked(demand: Demand, surveyed: Survey) -> list[str]:
+    """Pins that keep the user's packages at the survey's versions while one torch after another is tried."""
+    asked = {line.name for line in demand.others if not line.is_direct}
+    return [f"{name}=={pick.version}" for name, pick in surveyed.picks.items() if name in asked and pick.version]
+
+
 def held_back(picks: Mapping[str, Pick], free: Survey | None) -> list[str]:
     """Packages that the choice of build keeps below the version they would otherwise get."""
     found = []
@@ -93,10 +99,10 @@ def held_back(picks: Mapping[str, Pick], free: Survey | None) -> list[str]:
 def solve(
     engine: Engine,
     demand: Demand,
-    surveyed: Survey,
     stack: Mapping[str, Package],
     kept: Mapping[str, str],
     also: Sequence[str],
+    held: Sequence[str] = (),
 ) -> dict[str, Pick]:
     """What changes besides `stack`. `kept` gives the versions of installed packages of the build that stay."""
     folder = Path(tempfile.mkdtemp(dir=engine.setup.work))
@@ -105,10 +111,8 @@ def solve(
     wanted += [*(line.text for line in demand.others), *also]
     if not wanted:
         return {}
-    asked = {line.name for line in demand.others if not line.is_direct} - set(stack)
-    limits = [f"{name}=={pick.version}" for name, pick in surveyed.picks.items() if name in asked and pick.version]
-    limits += [f"{name}=={version}" for name, version in kept.items() if name in FAMILY]
-    picks = engine.solve(wanted, [*_texts(demand), *limits])
+    limits = [f"{name}=={version}" for name, version in kept.items() if name in FAMILY]
+    picks = engine.solve(wanted, [*_texts(demand), *limits, *held])
     if stray := [name for name in picks if name in FAMILY and name not in stack]:
         message = f"The requirements need another {stray[0]} than this build's."
         raise ResolutionError("requirements-conflict", message, f"Name {stray[0]} on the command line too.")

@@ -81,6 +81,8 @@ class Client:
         self.cancel = cancel or threading.Event()
         self.system_trust = False
         """Whether a server's certificate needed the operating system's store."""
+        self.answered: set[str] = set()
+        """Hosts that have sent any response."""
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
         self._sessions: dict[bool, requests.Session] = {}
         self._lock = threading.Lock()
@@ -144,6 +146,7 @@ class Client:
                     raise failure(url, error) from None
                 self.pause(backoff(failures))
                 continue
+            self.answered.add(host_of(url))
             if last or not (response.status_code in (408, 429) or response.status_code >= 500):
                 break
             response.close()

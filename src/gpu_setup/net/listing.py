@@ -15,6 +15,7 @@ from gpu_setup.text import without_userinfo
 
 MAX_PAGE = 32 << 20
 PAGE_PATIENCE = 8.0
+FIRST_ANSWER = 9.0
 _FILE = re.compile(r"[\w][\w.+!-]{0,240}\.(whl|tar\.gz)")
 _LOGIN = re.compile(r"(?i)type=[\"']?password|\b(log|sign)[ -]?(in|on)\b|\bsso\b|authenticat")
 _PYTORCH_HOSTS = ("download.pytorch.org", "download-r2.pytorch.org")
@@ -114,9 +115,9 @@ class Listings:
         if host_of(url) in self.down:
             raise self.down[host_of(url)]
         try:
-            # Name resolution has no time limit of its own.
+            # Name resolution has no time limit, and the one on connecting starts anew for each of a host's addresses.
             task = Task(lambda: self._fetch(url))
-            if not task.wait(90):
+            if not task.wait(FIRST_ANSWER) and host_of(url) not in self.client.answered:
                 raise NetworkError("unreachable", f"Cannot reach {host_of(url)}: it did not answer in time.")
             return task.result()
         except NetworkError as error:

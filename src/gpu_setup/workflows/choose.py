@@ -171,7 +171,7 @@ class Chooser:
         if not (stack or also or self._demand.others):
             return choice
         kept = {name: package.version for name, package in inventory.stack.items() if name not in stack}
-        picks = self._with_engine(lambda engine: solve.solve(engine, self._demand, surveyed, stack, kept, also))
+        picks = self._with_engine(lambda engine: solve.solve(engine, self._demand, stack, kept, also))
         companions = choice.companions | adding
         return replace(
             choice, stack=stack, picks=picks, companions=companions, held_back=self._held_back(picks, [build])
@@ -211,7 +211,12 @@ class Chooser:
             raise Unavailable(f"does not support Python {session.python.version}")
         stack = walker.walk(torch, self._companions | set(surveyed.companions))
         also = ["numpy<2"] * found.build.numpy1
-        return stack, self._with_engine(lambda engine: solve.solve(engine, self._demand, surveyed, stack, {}, also))
+        # A survey that was content with the installed torch names no release. A newer one must then not win by
+        # pushing the user's packages back to versions that set no cap; an older one may need them to give way.
+        present = self._inventory and self._inventory.build
+        newer = present and not surveyed.release and numbers(found.build.version) > numbers(present.version)
+        held = solve.newest_asked(self._demand, surveyed) if newer and not found.build.numpy1 else []
+        return stack, self._with_engine(lambda engine: solve.solve(engine, self._demand, stack, {}, also, held))
 
     def _survey_or_explain(self, fits: Sequence[Fit], wish: Wish) -> solve.Survey:
         builds = list({found.build.version: found.build for found in reversed(fits)}.values())

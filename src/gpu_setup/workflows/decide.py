@@ -89,6 +89,11 @@ def _check_replaceable(inventory: Inventory) -> None:
     if inventory.conda_owned:
         message = f"conda owns this torch ({inventory.conda_owned}), and replacing it would corrupt conda's records."
         raise TargetError("conda-torch", message, "Run `conda remove pytorch` first, or use a venv.")
+    order, site = inventory.environment.import_paths, inventory.environment.site
+    if inventory.torch and site in order and inventory.torch.site in order[: order.index(site)]:
+        if inventory.torch.site not in inventory.environment.own_sites:
+            message = f"The torch in {inventory.torch.site} is imported first, and would hide the one installed here."
+            raise TargetError("torch-shadowed", message, "Uninstall it, take it off PYTHONPATH, or use a venv.")
     if inventory.is_editable:
         message = "torch is installed in editable mode from a source tree, which gpu-setup will not replace."
         raise TargetError("torch-editable", message, "Run `pip uninstall torch` first.")

@@ -7,6 +7,7 @@ from gpu_setup import __version__
 from gpu_setup.catalog import known
 from gpu_setup.doctor import gather, report
 from gpu_setup.doctor.diagnose import diagnose as run_checks
+from gpu_setup.doctor.diagnose import softened
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.environment import state
 from gpu_setup.environment.inventory import Inventory
@@ -134,9 +135,7 @@ def verify(
         found = _examine(session, verifying=True, thorough=False, benchmark=bench)
     passed = found.verification and found.verification.ok
     kept = [f for f in found.findings if f.severity == "error" or f.code in ("build-declared", "gpu-unsupported")]
-    return replace(
-        found, findings=tuple(replace(f, severity="warning") if passed and f.severity == "error" else f for f in kept)
-    )
+    return replace(found, findings=tuple(softened(f) if passed else f for f in kept))
 
 
 def fixes(findings: Sequence[Finding]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpu_setup.doctor.diagnose import diagnose
+from gpu_setup.doctor.diagnose import diagnose, softened
 from gpu_setup.doctor.facts import Installed
 from gpu_setup.model import Finding, Verification
 from gpu_setup.resolver.rank import Wish
@@ -39,7 +39,7 @@ def conclude(
         findings.insert(0, Finding("gpu-required", "error", "No GPU for this build is here.", fix="gpu-setup doctor"))
     elif (options.declared or "container-no-gpu" in faults) and not (failed or options.require_gpu):
         # Image builds must pass.
-        findings = [replace(f, severity="warning") if f.severity == "error" else f for f in findings]
+        findings = list(map(softened, findings))
     if options.declared and wish.selection.backend != "cpu" and (faults or not gpu_is_here):
         message = f"torch {build.name} is for the declared target, and has not run on a GPU here."
         findings.append(Finding("target-declared", "info", message, fix="On that machine, run: gpu-setup verify"))

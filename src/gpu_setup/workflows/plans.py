@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpu_setup import text
 from gpu_setup.catalog import known
+from gpu_setup.environment import settings
 from gpu_setup.export import pip
 from gpu_setup.export.recipe import Part, Recipe
 from gpu_setup.hardware import amd
@@ -69,6 +70,13 @@ def _catalog_parts(choice: Choice, index_url: str | None) -> list[Part]:
     return parts
 
 
+def _source_lines(session: Session) -> list[str]:
+    """The index options of the user's requirements files, without which their private packages are not found."""
+    options = session.request.options if session.demand.others else ()
+    kept = [(name, value) for name, value in options if value and not settings.is_vendor_index(value)]
+    return [f"--{name} {value}" for name, value in kept]
+
+
 def recipe_of(session: Session, choice: Choice) -> Recipe:
     build, source, torch = choice.fit.build, choice.source, choice.stack.get("torch")
     if source and torch:
@@ -92,7 +100,7 @@ def recipe_of(session: Session, choice: Choice) -> Recipe:
         flat,
         vendors=not source or bool(source.publisher),
         complete=bool(torch),
-        others=tuple(line.text for line in session.demand.others),
+        others=(*_source_lines(session), *(line.text for line in session.demand.others)),
         variables={amd.OVERRIDE: choice.fit.override} if choice.fit.override else {},
         serves=text.series(gpu.label for gpu in choice.wish.selection.gpus)
         or ("the CPU" if build.flavour == "cpu" else build.backend),

@@ -32,6 +32,9 @@ from gpu_setup.text import numbers
 from gpu_setup.workflows import target
 from gpu_setup.workflows.options import Options
 
+_OLDEST_GLIBC = "2.28"
+"""The oldest that current torch wheels take."""
+
 
 class Session:
     def __init__(self, options: Options, progress: Progress | None, host: Host | None, changes: bool) -> None:
@@ -87,6 +90,8 @@ class Session:
         if version and version != own.abi:
             python = Python(version.rstrip("t"), platform, python.os_version, version.endswith("t"))
         system = machine.os_version if machine.os == "macos" else machine.glibc if options.machine else None
+        if self.fresh and machine.declared and machine.os == "linux" and not system:
+            system = _OLDEST_GLIBC  # the other machine's is not known, and may be older than ours
         if self.changes:  # it must also import here
             system = min(filter(None, (system, own.os_version)), key=numbers, default=None)
         return replace(python, os_version=system) if system and platform == machine.platform else python
@@ -237,6 +242,9 @@ class Session:
         elif chosen is None and found.pip_only:
             self.notice(f"Using pip, because uv has no equal of your pip setting {found.pip_only[0]}.")
             chosen = "pip"
+        stray = self.environment.prefix / ".lock"
+        if chosen != "pip" and self.environment.is_venv and not stray.exists() and os.access(stray.parent, os.W_OK):
+            self.cleanup.callback(stray.unlink, missing_ok=True)  # uv leaves it even after a dry run
         trust = self.store.client.system_trust
         setup = Setup(
             self.environment.executable,
