@@ -39,12 +39,12 @@ class Pip(Engine):
     name = "pip"
 
     def _candidates(self) -> list[str]:
-        """Folders that Python can run as pip: the environment's, the one bundled with its Python, then ours."""
+        """Folders that Python can run as pip: the environment's, ours, then the one bundled with its Python."""
         python, variables = str(self.setup.executable), self.setup.variables
         own = process.run([python, "-c", "import pip; print(pip.__path__[0])"], 60, variables).out.strip()
         bundled = process.run([python, "-c", _BUNDLED], 60, variables).out.strip()
         ours = importlib.util.find_spec("pip")
-        found = [own, bundled and f"{bundled}/pip", os.path.dirname(ours.origin or "") if ours else ""]
+        found = [own, os.path.dirname(ours.origin or "") if ours else "", bundled and f"{bundled}/pip"]
         return [folder for folder in found if folder]
 
     @cached_property

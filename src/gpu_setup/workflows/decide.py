@@ -1,6 +1,7 @@
 """Keep the installed torch, put the recorded one back, or choose anew."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 from packaging.version import Version
 
@@ -89,11 +90,11 @@ def _check_replaceable(inventory: Inventory) -> None:
     if inventory.conda_owned:
         message = f"conda owns this torch ({inventory.conda_owned}), and replacing it would corrupt conda's records."
         raise TargetError("conda-torch", message, "Run `conda remove pytorch` first, or use a venv.")
-    order, site = inventory.environment.import_paths, inventory.environment.site
-    if inventory.torch and site in order and inventory.torch.site in order[: order.index(site)]:
-        if inventory.torch.site not in inventory.environment.own_sites:
-            message = f"The torch in {inventory.torch.site} is imported first, and would hide the one installed here."
-            raise TargetError("torch-shadowed", message, "Uninstall it, take it off PYTHONPATH, or use a venv.")
+    environment, torch = inventory.environment, inventory.torch
+    earlier = takewhile(lambda path: path not in environment.own_sites, environment.import_paths)
+    if torch and torch.site in earlier:
+        message = f"The torch in {torch.site} is imported first, and would hide the one installed here."
+        raise TargetError("torch-shadowed", message, "Uninstall it, take it off PYTHONPATH, or use a venv.")
     if inventory.is_editable:
         message = "torch is installed in editable mode from a source tree, which gpu-setup will not replace."
         raise TargetError("torch-editable", message, "Run `pip uninstall torch` first.")
