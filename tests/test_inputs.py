@@ -176,6 +176,21 @@ def test_commands_have_limits():
     assert process.run(["no-such-program"], 1).stopped == "unstartable"
 
 
+@pytest.mark.parametrize(
+    ("machine", "name", "memory"),
+    [
+        ("rx-6750-xt", "AMD Radeon RX 6700/6700 XT/6750 XT / 6800M/6850M XT", 8192),
+        ("unknown-amd-id", "AMD GPU 1002:7fff", 8192),
+        ("wsl-radeon-by-rocminfo", "Radeon RX 7900 XT", 16384),
+        ("smi-absent", "NVIDIA GeForce RTX 3070", None),
+        ("h100-mig-no-instance", "NVIDIA H100 80GB HBM3", 81559),
+        ("macos-14", "Apple M2 Pro", 16384),
+    ],
+)
+def test_names_and_memory(machine, name, memory):
+    assert [(gpu.name, gpu.memory_mib) for gpu in probe(replay.named(machine)).gpus] == [(name, memory)]
+
+
 def test_a_hanging_tool_is_asked_once_and_recorded():
     host = replay.named("smi-hangs")
     assert [(e.source, e.status) for e in probe(host).evidence] == [("sysfs", "ok"), ("nvidia-smi", "timeout")]

@@ -185,10 +185,11 @@ def test_the_cache_key_changes_only_with_the_wheels(call, index):
 
 
 def test_export_falls_back_to_the_catalog_and_says_so(call):
-    text = exported(call, "requirements", "rx-7900-xt", mirror=closed_port())
+    text = exported(call, "requirements", "rx-7900-xt", mirror=closed_port(), python_version="3.12")
     assert "torch==2.15.0+rocm10.0" in text and "catalog alone" in call.said()
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="the newest builds are for Python 3.11 and later")
 def test_a_mixed_team_through_uv_lock_sync_and_run(call, install, monkeypatch):
     monkeypatch.delenv("UV_NO_CONFIG")
     head = '[project]\nname = "team"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = ["plain"]\n'

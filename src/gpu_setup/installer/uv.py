@@ -95,7 +95,8 @@ class Uv(Engine):
 
     def solve(self, wanted: Sequence[str], limits: Sequence[str], offered: Path | None = None) -> dict[str, Pick]:
         flags, variables = self._sources(offered)
-        flags += [*self._policies(), "-c", self._file(limits)]
+        flags += self._policies()
+        wanted = [f"-c {Path(self._file(limits)).name}", *wanted]  # as a flag, older uv splits the path at spaces
         if self.setup.fresh:
             return self._compile(wanted, flags, variables)
         done = self._run(

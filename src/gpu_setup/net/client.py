@@ -164,8 +164,11 @@ class Client:
         except OSError as error:
             if had_system_trust or "CERTIFICATE_VERIFY_FAILED" not in str(error):
                 raise
-        self.system_trust = True
-        return self._send(method, url, headers, patience)
+            self.system_trust = True
+            try:
+                return self._send(method, url, headers, patience)
+            except ValueError:  # urllib3 1 cannot check an IP address against that store
+                raise error from None
 
     def read(self, response: "requests.Response", limit: int, seconds: float = 60) -> bytes:
         """The whole body, refused past `limit` bytes or `seconds`."""

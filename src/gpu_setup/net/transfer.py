@@ -88,8 +88,8 @@ class Transfer:
     def _receive(self, response: "requests.Response", span: Span, alone: bool) -> None:
         from urllib3.exceptions import HTTPError
 
-        # read1 hands over what has arrived; read would lose it when the connection is cut.
-        read = getattr(response.raw, "read1", response.raw.read)
+        # read1 hands over what has arrived; read, all that urllib3 1 has, loses a block when it is cut.
+        read = getattr(response.raw, "read1", None) or (lambda count: response.raw.read(min(count, 1 << 16)))
         began, first, size = time.monotonic(), span[0], self._remote.size
         with open(self._part, "r+b", buffering=0) as file:
             file.seek(span[0])

@@ -16,7 +16,7 @@ _MISLEADING = (amd.OVERRIDE, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU
 
 
 def _gpu(device: int, arch: str | None, name: str = "") -> Gpu:
-    known = from_pci_id(f"1002:{device:04x}", name) if 0 < device <= 0xFFFF else Gpu("amd", name)
+    known = from_pci_id(f"1002:{device:04x}", name or None) if 0 < device <= 0xFFFF else Gpu("amd", name)
     arch = arch or known.arch
     return replace(known, arch=arch, attached=True, integrated=amd.facts(arch).get("kind", "discrete") != "discrete")
 

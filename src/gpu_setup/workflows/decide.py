@@ -78,7 +78,9 @@ def _fits(chooser: Chooser, name: str) -> bool:
     wish = chooser.wish()
     version, _, flavour = name.partition("+")
     build = known.find(version, flavour or "cpu", wish.python.platform)
-    return build is None or (serves(build, wish.selection.backend) and isinstance(judge(build, wish), Fit))
+    return build is None or (
+        serves(build, wish.selection.backend) and isinstance(judge(replace(build, pythons=()), wish), Fit)
+    )
 
 
 def _is_upgrade(kept: Choice, new: Choice) -> bool:
