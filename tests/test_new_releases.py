@@ -28,7 +28,11 @@ def test_a_new_flavour_is_found_read_by_range_and_remembered(plan, index):
     assert plan("rtx-4080").build.torch == "2.40.0+cu137" and index.sent < 100_000
     index.sent = 0
     found = plan(TURING)
-    assert found.build.torch == "2.16.0+cu132" and "has no code for Tesla T4" in found.reasons[1] and index.sent == 0
+    assert (
+        found.build.torch == "2.16.0+cu132"
+        and "No newer release has working code for Tesla T4" in found.reasons[1]
+        and index.sent == 0
+    )
 
 
 def test_zip64_and_rocblas_names(plan, index, monkeypatch):

@@ -72,6 +72,7 @@ def operations(torch: Any, device: str) -> dict[str, Callable[[], Any]]:
 
 
 def check(torch: Any, device: str) -> None:
+    say(device=device, step="preparing the inputs")
     steps = operations(torch, device)
     for step, expected in steps["reference"]().items():
         say(device=device, step=step)

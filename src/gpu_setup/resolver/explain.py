@@ -45,9 +45,10 @@ def _why_not_newer(chosen: Build, ranking: Ranking, wish: Wish) -> str | None:
     if not newer:
         return None
     miss = min(newer, key=lambda rejection: _NEAREST_MISS.index(rejection.kind))
-    if miss.kind == "gpu":
+    if miss.kind == "gpu" and wish.selection.gpus:
         helpless = "; a driver update will not change that" * (wish.selection.backend == "cuda")
-        return f"Every newer release {miss.reason}{helpless}."
+        cards = {gpu.label: None for gpu in wish.selection.gpus}
+        return f"No newer release has working code for {series(cards)}{' at once' * (len(cards) > 1)}{helpless}."
     if miss.kind == "driver":
         better = unlocked([rejection.build for rejection in newer], wish)
         if better:
