@@ -63,8 +63,8 @@ class Engine(abc.ABC):
         """Installs exactly these requirements below `prefix`, from the user's sources."""
 
     @abc.abstractmethod
-    def unpack(self, wheels: Sequence[Path], prefix: Path, cache: Path) -> None:
-        """Installs exactly these files below `prefix`. `cache` may keep them unpacked for the next time."""
+    def unpack(self, wheels: Sequence[Link], prefix: Path, cache: Path) -> None:
+        """Installs exactly these local files below `prefix`. `cache` may keep them unpacked for the next time."""
 
     @abc.abstractmethod
     def build_wheel(self, sdist: Path, into: Path) -> None: ...

@@ -105,9 +105,11 @@ class Pip(Engine):
         ):
             self._run([*self._install(prefix), "-r", self._file(batch), *flags], variables, "installing")
 
-    def unpack(self, wheels: Sequence[Path], prefix: Path, cache: Path) -> None:
+    def unpack(self, wheels: Sequence[Link], prefix: Path, cache: Path) -> None:
         variables = self._variables(False) | {"PIP_CONFIG_FILE": os.devnull}
-        self._run([*self._install(prefix), "--no-index", *map(str, wheels)], variables, "unpacking")
+        self._run(
+            [*self._install(prefix), "--no-index", *(str(wheel.path) for wheel in wheels)], variables, "unpacking"
+        )
 
     def build_wheel(self, sdist: Path, into: Path) -> None:
         flags, variables = self._sources()

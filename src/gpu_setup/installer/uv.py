@@ -139,10 +139,13 @@ class Uv(Engine):
         words = ["--no-deps", "--prefix", str(prefix), "-r", self._file(lines), *flags, *self._policies()]
         self._run(self._command("pip", "install", *words), variables, "installing")
 
-    def unpack(self, wheels: Sequence[Path], prefix: Path, cache: Path) -> None:
+    def unpack(self, wheels: Sequence[Link], prefix: Path, cache: Path) -> None:
         words = ["--no-config", "--no-index", "--no-deps", "--prefix", str(prefix), "--cache-dir", str(cache)]
+        # Given a hash, uv unpacks a file as a stream, with half the processor time of its parallel way.
+        lines = [f"{wheel.project} @ {wheel.urls[0]} --hash=sha256:{wheel.sha256}" for wheel in wheels]
+        words += ["--require-hashes", "-r", self._file(lines)]
         words += ["--compile-bytecode"] * (self.setup.variables.get("UV_COMPILE_BYTECODE") in ("1", "true"))
-        self._run(self._command("pip", "install", *words, *map(str, wheels)), self._variables(False), "unpacking")
+        self._run(self._command("pip", "install", *words), self._variables(False), "unpacking")
 
     def build_wheel(self, sdist: Path, into: Path) -> None:
         flags, variables = self._sources()

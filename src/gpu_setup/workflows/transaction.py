@@ -15,6 +15,7 @@ from gpu_setup.installer.bytecode import Precompiler
 from gpu_setup.installer.stack import Package
 from gpu_setup.installer.stage import Stage
 from gpu_setup.model import Event
+from gpu_setup.net.links import Link, from_path
 from gpu_setup.tasks import Task, parallel
 from gpu_setup.workflows.choose import Choice
 from gpu_setup.workflows.session import Session
@@ -62,15 +63,15 @@ class Transaction:
         if self._precompiler:
             self._precompiler.wait()
 
-    def _fetch(self, package: Package) -> Path:
+    def _fetch(self, package: Package) -> Link:
         session, store = self._session, self._session.store
         path = store.get(package.link)
         if package.name == "torch" and not session.options.no_verify:
             kept = store.cache.folder("bytecode") / f"{store.identity(package.link)}.{session.environment.cache_tag}"
             self._precompiler = Precompiler(session.environment, path, kept, session.work, session.cancel)
-        return path
+        return from_path(path, package.link.sha256 or files.sha256(path))
 
-    def _unpack(self, stack: list[Package], wheels: list[Path], distrust_cache: bool) -> None:
+    def _unpack(self, stack: list[Package], wheels: list[Link], distrust_cache: bool) -> None:
         session, store, engine = self._session, self._session.store, self._session.engine()
         session.emit(Event("detail", f"Unpacking with {engine.name}"))
         # uv links files out of its cache. From another disk it would copy them, and need room on both.
