@@ -100,7 +100,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Bench:
-    def __init__(self, work: Path, sources: list[str], torch: str) -> None:
+    def __init__(self, work: Path, sources: list[str], torch: str, pause: float) -> None:
+        self.pause = pause
         self.work, self.sources, self.bin = work, sources, work / "tool/bin"
         self.venv, self.python = work / "target", work / "target/bin/python"
         for name, packages in (("tool", [str(ROOT)]), ("peers", ["torchruntime", "env-doctor"])):
@@ -133,6 +134,9 @@ class Bench:
             shutil.rmtree(folder, ignore_errors=True)
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", self.venv], check=True)
         os.sync()
+        # A virtual machine may hand freed memory back to its host after a moment, and new memory is then slow to
+        # touch. Without a pause, whoever writes first gets the pages of the last run for nothing.
+        time.sleep(self.pause)
 
     def install(self, tool: str, cold: bool) -> float:
         compute: Argv = [self.python, "-c", COMPUTE, ROOT / "src/gpu_setup/child/compute.py"]
@@ -207,11 +211,12 @@ def main() -> None:
     parser.add_argument("--index-url", help="passed to pip")
     parser.add_argument("--extra-index-url", help="passed to pip, for the CPU wheel")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--pause", type=float, default=4, help="seconds between clearing up and the next install")
     parser.add_argument("--without-pip", action="store_true", help="skip the slowest peer")
     options = parser.parse_args()
     given = {"--index-url": options.index_url, "--extra-index-url": options.extra_index_url}
     with tempfile.TemporaryDirectory() as work:
-        bench = Bench(Path(work), [f"{flag}={url}" for flag, url in given.items() if url], options.torch)
+        bench = Bench(Path(work), [f"{flag}={url}" for flag, url in given.items() if url], options.torch, options.pause)
         measure(bench, options.rounds, ["gpu-setup", "uv", *["pip"] * (not options.without_pip)])
         if options.cuda:
             bench.pip("tool", "download", "-d", Path(work, "cuda"), options.cuda)
