@@ -233,7 +233,7 @@ def test_one_table_serves_a_bare_install_and_flags_beat_variables_beat_it(index,
 
 
 def test_stored_formats_of_version_1_open(call, install, doctor, venv, tmp_path):
-    """Written out by hand: these texts must keep working, whatever the code comes to write."""
+    """Spelled out in full: these texts must keep working, whatever the code comes to write."""
     gpu = '{"vendor": "nvidia", "name": "A card", "arch": "6.1"}'
     Path("m.json").write_text(
         f'{{"schema": 1, "os": "linux", "arch": "x86_64", "gpus": [{gpu}], "nvidia": {{"version": "550.54"}}}}'
