@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from gpu_setup import process
+from gpu_setup.model.machine import system_names
 
 TOOL_TIMEOUT = 15.0
 MAX_FILE = 1 << 20
@@ -24,9 +25,7 @@ class Host:
     """This machine. No method raises for a file or tool that is missing."""
 
     def __init__(self) -> None:
-        self.os = {"win32": "windows", "darwin": "macos"}.get(sys.platform, sys.platform)
-        machine = platform.machine().lower()
-        self.arch = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+        self.os, self.arch = system_names(sys.platform, platform.machine())
         self.variables = user_variables()
 
     def read(self, path: str) -> str | None:

@@ -128,7 +128,7 @@ def amd_driver(facts: Facts) -> Iterator[Finding]:
     if not cards or cards[0].attached or not machine.evidence:
         return
     card, said = cards[0], _said(machine, "rocminfo")
-    if machine.os == "windows" or machine.wsl:
+    if machine.has_windows_drivers:
         message, fix = f"{card.name} has no working driver.", "In Windows, install AMD's current Adrenalin driver."
     elif card.kernel_driver == "amdgpu":
         message = f"amdgpu drives {card.name} for display, but not for compute."

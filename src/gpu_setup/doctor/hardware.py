@@ -19,7 +19,7 @@ def routes(gpu: Gpu, machine: Machine) -> str:
     if is_newer_than_tables(gpu) or not (gpu.arch or identify.predates_compute(gpu)):
         return "If it is new, try `gpu-setup install --channel nightly`, or name its architecture with --gpu."
     found = ["Vulkan (llama.cpp, whisper.cpp)"]
-    if machine.os == "windows" or machine.wsl:
+    if machine.has_windows_drivers:
         found.insert(
             0, "DirectML (`pip install torch-directml`: torch 2.4.1, Python 3.12 at most, no longer developed)"
         )

@@ -66,7 +66,7 @@ def install(machine: Machine, what: str, otherwise: str) -> str:
 
 def nvidia_driver(machine: Machine, oldest: str, newest: str | None) -> str:
     which = f"driver {newest}, the last for this card" if newest else f"driver {oldest} or later"
-    if machine.os == "windows" or machine.wsl:
+    if machine.has_windows_drivers:
         return (
             f"In Windows, install NVIDIA {which}, from nvidia.com/drivers" + ", then run: wsl --shutdown" * machine.wsl
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from gpu_setup import child, journal, process, text
 from gpu_setup.errors import TargetError
 from gpu_setup.model import Python
-from gpu_setup.model.machine import PLATFORMS, platform_name
+from gpu_setup.model.machine import PLATFORMS, platform_name, system_names
 
 _MAKE_ONE = "Make one with `python3 -m venv .venv`, or name one with --python."
 
@@ -35,10 +35,6 @@ class Environment:
     def home(self) -> Path:
         """Where gpu-setup keeps its state, journal and staged files."""
         return Path(journal.home(str(self.prefix), str(self.site)))
-
-    @property
-    def is_conda(self) -> bool:
-        return (self.prefix / "conda-meta").is_dir()
 
 
 def _interpreter_in(folder: Path) -> Path | None:
@@ -94,8 +90,7 @@ def describe(executable: Path, variables: Mapping[str, str]) -> Environment:
     except (ValueError, KeyError, TypeError):
         evidence = text.excerpt(done.text) or done.stopped
         raise TargetError("python-broken", f"{executable} does not run as a Python.", _MAKE_ONE, evidence) from None
-    system = {"win32": "windows", "darwin": "macos"}.get(facts["sys_platform"], facts["sys_platform"])
-    arch = {"amd64": "x86_64", "arm64": "aarch64"}.get(facts["machine"].lower(), facts["machine"].lower())
+    system, arch = system_names(facts["sys_platform"], facts["machine"])
     python = Python(
         facts["version"],
         platform_name(system, arch),

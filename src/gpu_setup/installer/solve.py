@@ -53,8 +53,6 @@ def _between(releases: Iterable[str]) -> str:
 
 def survey(engine: Engine, demand: Demand, builds: Sequence[Build]) -> Survey:
     """torch is only constrained here, not required, so the user's packages get their newest versions first."""
-    if not demand.others:
-        return Survey()
     folder = Path(tempfile.mkdtemp(dir=engine.setup.work))
     _offer(folder, builds)
     releases = {build.version for build in builds}

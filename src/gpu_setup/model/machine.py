@@ -96,8 +96,19 @@ class Machine:
         return next((node for node in self.nodes if node.path == path), None)
 
     @property
+    def has_windows_drivers(self) -> bool:
+        """True under WSL too, where Windows drives the GPU."""
+        return self.os == "windows" or self.wsl
+
+    @property
     def platform(self) -> str:
         return platform_name(self.os, self.arch)
+
+
+def system_names(sys_platform: str, processor: str) -> tuple[str, str]:
+    """Our names for what Python calls the OS and the processor."""
+    os = {"win32": "windows", "darwin": "macos"}.get(sys_platform, sys_platform)
+    return os, {"amd64": "x86_64", "arm64": "aarch64"}.get(processor.lower(), processor.lower())
 
 
 def platform_name(os: str, arch: str) -> str:

@@ -7,7 +7,7 @@ from gpu_setup.hardware import nvidia
 from gpu_setup.hardware.identify import from_pci_id
 from gpu_setup.host import Host
 from gpu_setup.model import Gpu, Machine, NvidiaDriver
-from gpu_setup.probe import pci
+from gpu_setup.probe import pci, windows
 from gpu_setup.probe.tools import Tools
 from gpu_setup.process import Completed
 from gpu_setup.text import numbers
@@ -35,7 +35,7 @@ _TEGRA = {"nano": "5.3", "tx1": "5.3", "tx2": "6.2", "xavier": "7.2", "orin": "8
 
 def _find_smi(host: Host) -> str | None:
     if host.os == "windows":
-        system = host.variables.get("SYSTEMROOT", r"C:\Windows")
+        system = windows.system_root(host)
         programs = host.variables.get("PROGRAMFILES", r"C:\Program Files")
         store = rf"{system}\System32\DriverStore\FileRepository"
         folders = [rf"{system}\System32", rf"{programs}\NVIDIA Corporation\NVSMI"]

@@ -56,7 +56,7 @@ def parse_adapters(host: Host, text: str) -> tuple[list[Gpu], str | None]:
 
 def probe(tools: Tools, machine: Machine) -> Machine:
     host, place = tools.host, r"System32\WindowsPowerShell\v1.0\powershell.exe"
-    usual = "/mnt/c/Windows/" + place.replace("\\", "/") if machine.wsl else rf"{_system_root(host)}\{place}"
+    usual = "/mnt/c/Windows/" + place.replace("\\", "/") if machine.wsl else rf"{system_root(host)}\{place}"
     shell = host.tool("powershell.exe", usual) or host.tool("pwsh.exe")
     if not shell:
         tools.note("powershell", "failed", "not found")
@@ -71,7 +71,7 @@ def probe(tools: Tools, machine: Machine) -> Machine:
     return replace(machine, gpus=tuple(gpus), nvidia=NvidiaDriver(driver) if driver else machine.nvidia)
 
 
-def _system_root(host: Host) -> str:
+def system_root(host: Host) -> str:
     return host.variables.get("SYSTEMROOT", r"C:\Windows")
 
 
@@ -81,5 +81,5 @@ def system(host: Host, machine: Machine) -> Machine:
         machine,
         os_version=f"10.0.{build}" if build else None,
         long_paths=bool(host.registry(r"SYSTEM\CurrentControlSet\Control\FileSystem", "LongPathsEnabled")),
-        vc_runtime=host.exists(rf"{_system_root(host)}\System32\msvcp140.dll"),
+        vc_runtime=host.exists(rf"{system_root(host)}\System32\msvcp140.dll"),
     )

@@ -16,7 +16,7 @@ _NEAREST_MISS = ("request", "source", "driver", "python", "os", "gpu")
 
 
 def oldest_driver(build: Build, wish: Wish) -> str:
-    floor = nvidia.driver_floor(build.toolkit, wish.machine.os == "windows" or wish.machine.wsl)
+    floor = nvidia.driver_floor(build.toolkit, wish.machine.has_windows_drivers)
     return max(floor, first_driver(wish.selection.gpus), key=numbers)
 
 

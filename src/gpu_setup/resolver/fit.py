@@ -91,7 +91,7 @@ def on_driver(build: Build, driver: str | None, machine: Machine) -> Rejection |
     """`driver` None stands for the newest there is."""
     if build.backend != "cuda" or driver is None:
         return None
-    floor = nvidia.driver_floor(build.toolkit, machine.os == "windows" or machine.wsl)
+    floor = nvidia.driver_floor(build.toolkit, machine.has_windows_drivers)
     names_older_cuda = machine.nvidia.cuda and numbers(machine.nvidia.cuda)[:1] < build.toolkit[:1]
     # A bare branch, as in "--driver 580", stands for its newest release.
     if numbers(driver) < numbers(floor)[: len(numbers(driver))] or names_older_cuda:

@@ -94,7 +94,7 @@ def _merit(found: Fit, wish: Wish) -> tuple[object, ...]:
         build.backend != "cuda"
         or driver is None
         or numbers(driver)
-        >= numbers(nvidia.own_driver(build.toolkit, machine.os == "windows" or machine.wsl))[: len(numbers(driver))]
+        >= numbers(nvidia.own_driver(build.toolkit, machine.has_windows_drivers))[: len(numbers(driver))]
     )
     return (
         build.basis != "unconfirmed",

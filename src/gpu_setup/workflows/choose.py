@@ -13,7 +13,6 @@ from gpu_setup.environment.packages import name_of
 from gpu_setup.errors import GpuSetupError, InputError, NetworkError, ResolutionError
 from gpu_setup.hardware import amd
 from gpu_setup.installer import solve
-from gpu_setup.installer.demand import Demand
 from gpu_setup.installer.engine import Engine, Pick
 from gpu_setup.installer.stack import Package, Shelves, Unavailable, Walker
 from gpu_setup.model import COMPANIONS, Build
@@ -45,28 +44,32 @@ class Choice:
     companions: frozenset[str] = frozenset()
     held_back: tuple[str, ...] = ()
 
+    @property
+    def unjudged(self) -> bool:
+        """Whether the installed torch stays only because no GPU is seen to judge it by."""
+        return self.keep and not rank.serves(self.fit.build, self.wish.selection.backend)
+
 
 class Chooser:
     def __init__(self, session: Session, inventory: Inventory | None = None, preferred: str | None = None) -> None:
         """`preferred` names a build to take if it fits, in place of the newest."""
         self._session, self._inventory, self._preferred = session, inventory, preferred
-        self._demand: Demand = session.demand
-        self._companions = self._demand.companions | {p.name for p in (inventory.companions if inventory else ())}
-        asked = {line.name for line in self._demand.others}
+        self._companions = session.demand.companions | {p.name for p in (inventory.companions if inventory else ())}
+        asked = {line.name for line in session.demand.others}
         demands = inventory.demands_on_family() if inventory else []
-        self._standing = [
+        standing = [
             Pin(name_of(r), r.specifier, f"required by the installed {p.name} {p.version}")
             for p, r in demands
             if r.specifier and p.name not in asked
         ]
-        self._demand = replace(self._demand, pins=[*self._demand.pins, *self._standing])
+        self._demand = replace(session.demand, pins=[*session.demand.pins, *standing])
         explain.check_platform(session.python, session.target.machine, session.options.wants_cpu)
 
     def wish(self, builds: Sequence[Build] | None = None) -> Wish:
         session, present = self._session, self._inventory and self._inventory.build
         builds = known.builds(session.python.platform) if builds is None else builds
-        if present and present.targets:  # it may serve a card that the catalog cannot: a nightly, or JetPack's
-            builds = [*builds, present] if self._preferred is None and not session.options.reinstall else builds
+        if present and present.targets and self._preferred is None and not session.options.reinstall:
+            builds = [*builds, present]  # it may serve a card that the catalog cannot: a nightly, or JetPack's
         wish = session.target.wish(builds, session.python, present.backend if present else None)
         return replace(
             wish, pins=tuple(pin for pin in self._demand.pins if pin.project in {"torch", *self._companions})

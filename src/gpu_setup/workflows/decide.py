@@ -58,9 +58,8 @@ def decide(
         or (preferred and present and preferred != present.name and _fits(chooser, preferred))
     )
     kept = chooser.keep(solving=not catalog_only) if keepable else None
-    unjudged = kept and not serves(kept.fit.build, wish.selection.backend)
     choice = kept
-    if not kept or (options.upgrade and not unjudged):
+    if not kept or (options.upgrade and not kept.unjudged):
         if inventory and not dry:
             _check_replaceable(inventory)
         choice = chooser.from_catalog() if catalog_only else chooser.from_sources()

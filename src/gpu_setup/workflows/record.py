@@ -10,7 +10,6 @@ from gpu_setup.environment.inventory import Inventory
 from gpu_setup.environment.state import State
 from gpu_setup.installer import pin
 from gpu_setup.model import FAMILY
-from gpu_setup.resolver.rank import serves
 from gpu_setup.workflows.choose import Choice
 from gpu_setup.workflows.session import Session
 from gpu_setup.workflows.target import spec_of
@@ -42,8 +41,7 @@ def texts(session: Session, inventory: Inventory, choice: Choice, before: State 
         links = [*(same.links if same else _likely_links(session, inventory)), *links]
     # A bare run that finds the build in order, or sees no GPU to judge it by, leaves an earlier order standing.
     standing = same if not options.declared else None
-    unjudged = choice.keep and not serves(build, choice.wish.selection.backend)
-    pinned = is_pinned(session, choice) and not (unjudged and not same)
+    pinned = is_pinned(session, choice) and not (choice.unjudged and not same)
     if same and not options.no_pin:
         pinned = same.pinned or (pinned and options.declared)
     now = State(
