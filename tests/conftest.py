@@ -3,26 +3,20 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import replay
-from support.index import Index, closed_port, stock
+from support import catalog, replay
+from support.index import Index, closed_port, point_vendors_at, stock
 from support.venvs import Venv
 
 import gpu_setup
-from gpu_setup import tables
 from gpu_setup.verifier import run
 
+catalog.use()
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 _THEIRS = ("PIP_", "UV_", "GPU_SETUP_", "CONDA_", "VIRTUAL_ENV", "XDG_", "HSA_", "LD_LIBRARY_PATH", "PYTHONPATH")
 _TRUST = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
-
-
-def point_vendors_at(monkeypatch, url):
-    places = {"pytorch": "whl", "pytorch-nightly": "whl/nightly"}
-    for row in tables.table("indexes"):
-        monkeypatch.setitem(row, "url", f"{url}/{places.get(row['name'], row['name'])}")
 
 
 @pytest.fixture(scope="session")

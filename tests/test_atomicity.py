@@ -10,26 +10,13 @@ import time
 from pathlib import Path
 
 import pytest
-from support import wheels
-from support.venvs import Venv, cli, cli_json, linux_only, run
+from support import catalog, wheels
+from support.venvs import KILLED_AT_RENAME, Venv, cli, cli_json, linux_only, run
 
 from gpu_setup import journal
 
 pytestmark = linux_only
 OLD, NEW = "2.14.1+cu130", "2.16.0+cpu"
-KILLED_AT_RENAME = """
-import os, signal, sys
-from gpu_setup.__main__ import main
-left, rename = int(sys.argv.pop(1)), os.rename
-def counted(source, target):
-    global left
-    left -= os.path.exists(sys.argv[-1] + "/.gpu-setup/journal.json")
-    if left < 0:
-        os.kill(os.getpid(), signal.SIGKILL)
-    rename(source, target)
-os.rename = counted
-main()
-"""
 
 
 def can_mount():
@@ -48,7 +35,7 @@ def words(venv, *more):
 
 def start(venv, *more):
     return subprocess.Popen(
-        [sys.executable, "-m", "gpu_setup", *words(venv, *more)],
+        [*catalog.COMMAND, *words(venv, *more)],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -199,9 +186,7 @@ def test_overlayfs_neither_fails_nor_doubles_the_layer(index, tmp_path, installe
         layers=lowerdir=lower,upperdir=rw/upper,workdir=rw/work
         mount -t overlay x -o $layers,userxattr merged || exit 77
         "$@" >&2; merged/bin/torchrun; du -sk rw/upper"""
-    done = in_namespace(
-        script, tmp_path, sys.executable, "-m", "gpu_setup", *words(venv, "--no-cache", "--installer", installer)
-    )
+    done = in_namespace(script, tmp_path, *catalog.COMMAND, *words(venv, "--no-cache", "--installer", installer))
     if done.returncode == 77:
         pytest.skip("cannot mount overlayfs")
     version, kilobytes, _ = done.stdout.split()
@@ -223,9 +208,7 @@ def test_small_disks(old, index, tmp_path, small):
         folder,
         old,
         tmp_path / "tmp",
-        sys.executable,
-        "-m",
-        "gpu_setup",
+        *catalog.COMMAND,
         *words(old, *["big"] * (small == "late")),
     )
     if small == "tmp":

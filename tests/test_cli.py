@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import wheels
+from support import catalog, wheels
 from support.venvs import cli, cli_json, linux_only
 
 CATALOG = ["install", "--dry-run", "--offline", "--platform", "linux", "--python-version", "3.12"]
@@ -94,6 +94,6 @@ def test_bars_on_a_terminal(index, venv):
     index.add("whl/cpu", wheels.torch("2.16.0+cpu", ballast=3 << 20))
     screen, terminal = os.openpty()
     variables = {name: value for name, value in os.environ.items() if name != "CI"} | {"TERM": "xterm"}
-    argv = [sys.executable, "-m", "gpu_setup", "install", "--cpu", "--no-verify", "--python", venv]
+    argv = [*catalog.COMMAND, "install", "--cpu", "--no-verify", "--python", venv]
     subprocess.run(argv, stderr=terminal, stdout=subprocess.DEVNULL, env=variables, check=True, timeout=60)
     assert b"3.1/3.1 MB" in os.read(screen, 1 << 16)

@@ -2,11 +2,10 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from support import wheels
+from support import catalog, wheels
 from support.venvs import cli, cli_json, codes, linux_only
 
 import gpu_setup
@@ -103,10 +102,7 @@ def test_fix_asks_first_and_checks_again(index, venv):
     for answer, code in ((b"n\n", 1), (b"y\n", 0)):
         keyboard, terminal = os.openpty()
         os.write(keyboard, answer)
-        assert (
-            subprocess.run([sys.executable, "-m", "gpu_setup", *words], stdin=terminal, capture_output=True).returncode
-            == code
-        )
+        assert subprocess.run([*catalog.COMMAND, *words], stdin=terminal, capture_output=True).returncode == code
     assert venv.torch() == "2.16.0+cpu"
     venv.uv("install", "nvidia-cudnn-cu12")
     cli(*words[:3], *words[4:])

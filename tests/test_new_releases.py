@@ -107,7 +107,7 @@ def test_refresh_catalog(index, tmp_path):
     builds, releases, faults = (
         tables.parse((data / f"{name}.tsv").read_text()) for name in ("builds", "releases", "faults")
     )
-    assert builds[:-1] == tables.table("builds") and faults == tables.table("faults")
+    assert builds[:-1] == tables.parse(Path(tables.DATA, "builds.tsv").read_text()) and faults == tables.table("faults")
     assert [builds[-1][key] for key in ("torch", "flavour", "targets", "basis")] == [
         "2.40.0",
         "cu137",

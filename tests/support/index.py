@@ -11,6 +11,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
+from gpu_setup import tables
 from support import wheels
 
 MODERN = ("75", "80", "86", "90", "100", "120")
@@ -21,6 +22,12 @@ def closed_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def point_vendors_at(monkeypatch, url):
+    places = {"pytorch": "whl", "pytorch-nightly": "whl/nightly"}
+    for row in tables.table("indexes"):
+        monkeypatch.setitem(row, "url", f"{url}/{places.get(row['name'], row['name'])}")
 
 
 class Index(ThreadingHTTPServer):

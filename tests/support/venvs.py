@@ -12,10 +12,24 @@ from pathlib import Path
 import pytest
 
 from gpu_setup.installer import uv
+from support import catalog
 
 linux_only = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="installs stand-ins for Linux x86_64 builds"
 )
+KILLED_AT_RENAME = """
+import os, signal, sys
+from gpu_setup.__main__ import main
+left, rename = int(sys.argv.pop(1)), os.rename
+def counted(source, target):
+    global left
+    left -= os.path.exists(sys.argv[-1] + "/.gpu-setup/journal.json")
+    if left < 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    rename(source, target)
+os.rename = counted
+main()
+"""
 
 
 def run(*argv, check=True, **options):
@@ -26,8 +40,11 @@ def run(*argv, check=True, **options):
     return done
 
 
-def cli(*words, code=0, **options):
-    done = run(sys.executable, "-m", "gpu_setup", *words, check=False, **options)
+def cli(*words, code=0, standin=False, **options):
+    """With `standin`, stand-in wheels pass verification."""
+    if standin:
+        options["env"] = options.get("env", os.environ) | {"STANDIN_COMPUTE": "1"}
+    done = run(*catalog.COMMAND, *words, check=False, **options)
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr and "has a bug" not in done.stderr
     return done
