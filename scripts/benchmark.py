@@ -20,6 +20,7 @@ import zipfile
 from collections.abc import Callable, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Literal
 from urllib.parse import quote, unquote
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -30,6 +31,7 @@ PEAK = (
     "atexit.register(lambda: print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])); main()"
 )
 Argv = Sequence[str | Path]
+CacheState = Literal["cold", "warm"]
 
 
 class Index(ThreadingHTTPServer):
@@ -129,27 +131,28 @@ class Bench:
     def ours(self, *words: str) -> Argv:
         return [self.bin / "gpu-setup", *words, "--python", self.venv, "--mirror", f"{self.index.url}/whl"]
 
-    def empty(self, cold: bool) -> None:
-        for folder in (self.venv, *([self.work / "cache"] if cold else [])):
-            shutil.rmtree(folder, ignore_errors=True)
+    def empty(self, cache: CacheState) -> None:
+        shutil.rmtree(self.venv, ignore_errors=True)
+        if cache == "cold":
+            shutil.rmtree(self.work / "cache", ignore_errors=True)
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", self.venv], check=True)
         os.sync()
         # A virtual machine may hand freed memory back to its host after a moment, and new memory is then slow to
         # touch. Without a pause, whoever writes first gets the pages of the last run for nothing.
         time.sleep(self.pause)
 
-    def install(self, tool: str, cold: bool) -> float:
+    def install(self, tool: str, cache: CacheState) -> float:
         compute: Argv = [self.python, "-c", COMPUTE, ROOT / "src/gpu_setup/child/compute.py"]
         commands: dict[str, list[Argv]] = {
             "gpu-setup": [self.ours("install", "--cpu")],
             "uv": [[self.bin / "uv", "pip", "install", "--python", self.python, "torch"], compute],
             "pip": [[self.bin / "pip", "--python", self.python, "install", "torch"], compute],
         }
-        self.empty(cold)
+        self.empty(cache)
         return self.run(*commands[tool])
 
     def peak_megabytes(self, *words: str) -> float:
-        self.empty(cold=True)
+        self.empty(cache="cold")
         self.run([self.bin / "python", "-c", PEAK, *self.ours("install", *words)[1:]])
         return int(self.output.split()[-1]) * 1024 / 1e6
 
@@ -165,17 +168,17 @@ def show(case: str, figures: dict[str, float], against: str = "") -> None:
 
 
 def measure(bench: Bench, rounds: int, tools: list[str]) -> None:
-    def installs(cold: bool) -> dict[str, Callable[[], float]]:
-        return {tool: (lambda tool=tool: bench.install(tool, cold)) for tool in tools}  # type: ignore[misc]
+    def installs(cache: CacheState) -> dict[str, Callable[[], float]]:
+        return {tool: (lambda tool=tool: bench.install(tool, cache)) for tool in tools}  # type: ignore[misc]
 
-    show("cold cache, fast link", medians(rounds, installs(cold=True)), "uv")
+    show("cold cache, fast link", medians(rounds, installs(cache="cold")), "uv")
     bench.index.rate = 10e6
-    show("cold cache, 10 MB/s a connection", medians(rounds, installs(cold=True)), "uv")
+    show("cold cache, 10 MB/s a connection", medians(rounds, installs(cache="cold")), "uv")
     bench.index.rate = 0
-    medians(1, installs(cold=False))
-    show("warm cache", medians(rounds, installs(cold=False)), "uv")
+    medians(1, installs(cache="warm"))
+    show("warm cache", medians(rounds, installs(cache="warm")), "uv")
 
-    bench.install("gpu-setup", cold=False)
+    bench.install("gpu-setup", cache="warm")
     bench.index.requests = 0
     again = {
         "gpu-setup": lambda: bench.run(bench.ours("install")),
@@ -217,7 +220,7 @@ def main() -> None:
     given = {"--index-url": options.index_url, "--extra-index-url": options.extra_index_url}
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(Path(work), [f"{flag}={url}" for flag, url in given.items() if url], options.torch, options.pause)
-        measure(bench, options.rounds, ["gpu-setup", "uv", *["pip"] * (not options.without_pip)])
+        measure(bench, options.rounds, ["gpu-setup", "uv"] if options.without_pip else ["gpu-setup", "uv", "pip"])
         if options.cuda:
             bench.pip("tool", "download", "-d", Path(work, "cuda"), options.cuda)
             bench.index = Index(Path(work, "cuda"))

@@ -12,19 +12,24 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import get_args
 
 from gpu_setup import files, tables
-from gpu_setup.catalog import known
-from gpu_setup.catalog.live import Live, Offer
-from gpu_setup.environment import packages, settings
+from gpu_setup.binaries.torch_build import TorchBuildInfo
+from gpu_setup.catalog import known, live
+from gpu_setup.catalog.live import Candidate
+from gpu_setup.catalog.packages import COMPANIONS, name_of
+from gpu_setup.engines.choose import default_index
 from gpu_setup.errors import GpuSetupError
-from gpu_setup.installer import pip, uv
-from gpu_setup.model import COMPANIONS, Python
-from gpu_setup.net import cache
-from gpu_setup.net.client import Client
-from gpu_setup.net.links import Link
-from gpu_setup.net.listing import Listings, Source
-from gpu_setup.net.store import Store
+from gpu_setup.index import cache
+from gpu_setup.index.client import Client
+from gpu_setup.index.index import Index
+from gpu_setup.index.links import Link
+from gpu_setup.index.sources import Source
+from gpu_setup.index.store import Store
+from gpu_setup.inputs import settings
+from gpu_setup.model import Backend, Python
+from gpu_setup.progress import Reporter
 from gpu_setup.tables import Row
 from gpu_setup.tasks import parallel
 from gpu_setup.text import numbers
@@ -48,38 +53,39 @@ class Table:
 class Refresh:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        client = Client(settings.read(None, os.environ).access)
-        self.listings, self.store = Listings(client), Store(client, cache.Cache(cache.default_folder()), lambda _: None)
-        self.default = Source(options.index_url or uv.default_index() or pip.default_index() or "")
+        sources = settings.read(None, os.environ).sources
+        store = Store(Client(sources.access), cache.Cache(cache.default_folder()), Reporter(None))
+        self.index = Index(sources, store, default_index)
+        self.default = Source(options.index_url or default_index() or "")
         self.builds = Table("builds", options.data, ("torch", "platform", "flavour"))
         self.releases = Table("releases", options.data, ("torch", "platform"))
         self.read = self.changes = 0
-        self.troubles: set[str] = set()
+        self.unreadable: set[str] = set()
 
-    def _live(self, platform: str, abi: str) -> Live:
-        python = Python(abi.rstrip("t"), platform, free_threaded=abi.endswith("t"))
-        return Live(self.listings, self.store, python, self.options.mirror)
+    @property
+    def troubles(self) -> list[str]:
+        return sorted({*self.index.failures, *self.unreadable})
 
     def _sources(self, platform: str) -> Iterator[Source]:
-        index = self._live(platform, PYTHONS[0])
-        for backend in () if self.options.no_vendors else ("cpu", "mps", "xpu", "cuda", "rocm"):
-            flavours = {b.flavour for b in known.every_build(platform) if b.backend == backend and not b.per_device}
-            flavours |= set(index.new_flavours(backend, "stable") if backend in ("cuda", "rocm") else ())
-            yield from index.vendor_sources(backend, flavours, "stable")
+        mirror = self.options.mirror
+        for backend in () if self.options.no_vendors else get_args(Backend):
+            flavours = {build.flavour for build in live.pytorch_builds(backend, platform)}
+            if backend in ("cuda", "rocm"):
+                flavours.update(live.new_flavours(self.index, backend, platform, "stable", mirror))
+            yield from live.vendor_sources(backend, flavours, "stable", mirror)
         yield self.default
 
-    def _offers(self, platform: str) -> list[tuple[Offer, list[str]]]:
+    def _candidates(self, platform: str) -> list[tuple[Candidate, list[str]]]:
         """One wheel of each build on each source, with the Pythons that the build has wheels for there."""
-        found: dict[tuple[Source, str], Offer] = {}
+        found: dict[tuple[Source, str], Candidate] = {}
         pythons: dict[tuple[Source, str], list[str]] = defaultdict(list)
         for source in self._sources(platform):
             for abi in PYTHONS:
-                index = self._live(platform, abi)
-                for offer in index.offers([source]):
-                    found[source, offer.build.name] = offer
-                    pythons[source, offer.build.name].append(abi)
-                self.troubles.update(index.troubles)
-        return [(offer, pythons[key]) for key, offer in found.items()]
+                python = Python(abi.rstrip("t"), platform, free_threaded=abi.endswith("t"))
+                for candidate in live.candidates(self.index, [source], python, "stable"):
+                    found[source, candidate.build.name] = candidate
+                    pythons[source, candidate.build.name].append(abi)
+        return [(candidate, pythons[key]) for key, candidate in found.items()]
 
     def _set(self, table: Table, key: tuple[str, ...], row: Row, facts: Sequence[str]) -> None:
         before = table.rows.get(key)
@@ -89,68 +95,69 @@ class Refresh:
             print(f"{' '.join(key)}: {'; '.join(differing) or 'new'}")
         table.rows[key] = row
 
-    def _companions(self, project: str, offer: Offer) -> str:
+    def _companions(self, project: str, candidate: Candidate) -> str:
         def suits(link: Link) -> bool:
-            needs = [r for r in packages.requirements_in(self.store.metadata(link)) if packages.name_of(r) == "torch"]
-            return bool(needs) and needs[0].specifier.contains(offer.link.version)
+            needs = [r for r in self.index.store.metadata(link).requires if name_of(r) == "torch"]
+            return bool(needs) and needs[0].specifier.contains(candidate.link.version)
 
-        wheels = {link.version: link for link in self.listings.links(offer.source, project) if link.is_wheel}
+        wheels = {link.version: link for link in self.index.listings.links(candidate.source, project) if link.is_wheel}
         newest = sorted(version for version in wheels if not version.is_prerelease)[-4:]
         return " ".join(dict.fromkeys(version.public for version in newest if suits(wheels[version])))
 
-    def _release(self, offer: Offer, pythons: list[str], default_flavour: str | None) -> Row:
-        build = offer.build
+    def _release(self, candidate: Candidate, pythons: list[str], default_flavour: str | None) -> Row:
+        build = candidate.build
         key = (build.version, build.platform)
         row = self.releases.rows.get(key)
         if not row:
-            tag = re.search(r"(?:manylinux|macosx)_(\d+)_(\d+)", offer.link.filename)
+            tag = re.search(r"(?:manylinux|macosx)_(\d+)_(\d+)", candidate.link.filename)
             row = known.release(*key) | {"torch": build.version, "pythons": " ".join(pythons), "default_flavour": ""}
-            row |= {name: self._companions(name, offer) or row[name] for name in COMPANIONS}
+            row |= {name: self._companions(name, candidate) or row[name] for name in COMPANIONS}
             row |= {"min_os": f"{tag[1]}.{tag[2]}" if tag else row["min_os"], "source": "index listing"}
         row = row | {"default_flavour": default_flavour or row["default_flavour"]}
         self._set(self.releases, key, row, ["default_flavour"])
         return row
 
-    def _wants_reading(self, offer: Offer) -> bool:
-        row = self.builds.rows.get((offer.build.version, offer.build.platform, offer.build.flavour), {})
-        telling = offer.build.backend in ("cuda", "rocm") or (
-            offer.source == self.default and "linux" in offer.build.platform
+    def _wants_reading(self, candidate: Candidate) -> bool:
+        row = self.builds.rows.get((candidate.build.version, candidate.build.platform, candidate.build.flavour), {})
+        telling = candidate.build.backend in ("cuda", "rocm") or (
+            candidate.source == self.default and "linux" in candidate.build.platform
         )
         return telling and (self.options.reread or row.get("basis") != "read")
 
+    def _read(self, candidate: Candidate) -> TorchBuildInfo | None:
+        return live.read_wheel(self.index.store, candidate.link) if self._wants_reading(candidate) else None
+
+    def _update(self, candidate: Candidate, pythons: list[str], info: TorchBuildInfo | None) -> None:
+        build = candidate.build
+        is_default = candidate.source == self.default and not candidate.link.version.local
+        flavour = info.flavour if info and is_default else build.flavour
+        release = self._release(candidate, pythons, flavour if is_default else None)
+        key = (build.version, build.platform, flavour)
+        new = dict(zip(self.builds.key, key, strict=True)) | {"index": build.index, "source": "index listing"}
+        new |= {"targets": " ".join(build.targets), "ptx": "", "pythons": "", "min_os": "", "basis": "inferred"}
+        row = dict(self.builds.rows.get(key, new))
+        if row["basis"] == "unseen":
+            row["basis"] = "inferred"
+        if info and (info.targets or flavour == "cpu"):
+            targets = known.trusted_targets(info.targets, known.find(build.version, flavour, build.platform))
+            row |= {"targets": " ".join(targets), "ptx": " ".join(info.ptx), "basis": "read", "source": "the wheel"}
+        elif key not in self.builds.rows and build.basis == "unconfirmed":
+            return  # a guess in the catalog would pass for knowledge; at run time it stays unconfirmed
+        if candidate.source.publisher:
+            row["pythons"] = "" if set(pythons) == set(release["pythons"].split()) else " ".join(pythons)
+        self._set(self.builds, key, row, ["targets", "ptx", "pythons"])
+
     def platform(self, platform: str) -> None:
-        offers, index = self._offers(platform), self._live(platform, PYTHONS[0])
-        results = parallel(
-            lambda entry: index.read(entry[0].link) if self._wants_reading(entry[0]) else None, offers, 4
-        )
-        for (offer, pythons), contents in zip(offers, results, strict=True):
-            build, plain = offer.build, offer.source == self.default and not offer.link.version.local
-            self.read += bool(contents)
-            if self._wants_reading(offer) and not contents:
-                self.troubles.add(f"{offer.link.filename} could not be read.")
-                if build.basis == "unconfirmed":
+        candidates = self._candidates(platform)
+        infos = parallel(self._read, [candidate for candidate, _ in candidates], 4)
+        for (candidate, pythons), info in zip(candidates, infos, strict=True):
+            if info:
+                self.read += 1
+            elif self._wants_reading(candidate):
+                self.unreadable.add(f"{candidate.link.filename} could not be read.")
+                if candidate.build.basis == "unconfirmed":
                     continue
-            flavour = contents.flavour if contents and plain else build.flavour
-            release = self._release(offer, pythons, flavour if plain else None)
-            key = (build.version, platform, flavour)
-            new = dict(zip(self.builds.key, key, strict=True)) | {"index": build.index, "source": "index listing"}
-            new |= {"targets": " ".join(build.targets), "ptx": "", "pythons": "", "min_os": "", "basis": "inferred"}
-            row = dict(self.builds.rows.get(key, new))
-            if row["basis"] == "unseen":
-                row |= {"basis": "inferred"}
-            if contents and (contents.targets or flavour == "cpu"):
-                targets = known.trusted_targets(contents.targets, known.find(build.version, flavour, platform))
-                row |= {
-                    "targets": " ".join(targets),
-                    "ptx": " ".join(contents.ptx),
-                    "basis": "read",
-                    "source": "the wheel",
-                }
-            elif key not in self.builds.rows and build.basis == "unconfirmed":
-                continue  # a guess in the catalog would pass for knowledge; at run time it stays unconfirmed
-            if offer.source.publisher:
-                row["pythons"] = " ".join(pythons) * (set(pythons) != set(release["pythons"].split()))
-            self._set(self.builds, key, row, ["targets", "ptx", "pythons"])
+            self._update(candidate, pythons, info)
 
 
 def main() -> int:
@@ -169,7 +176,7 @@ def main() -> int:
             refresh.platform(platform)
     except GpuSetupError as error:
         parser.exit(1, f"{error}\n")
-    print(*sorted(refresh.troubles), f"{refresh.read} wheels read, {refresh.changes} rows differ.", sep="\n")
+    print(*refresh.troubles, f"{refresh.read} wheels read, {refresh.changes} rows differ.", sep="\n")
     if options.check:
         return int(bool(refresh.changes or refresh.troubles))
     refresh.builds.write()

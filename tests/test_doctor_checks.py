@@ -2,22 +2,22 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
+from typing import get_args
 
 import pytest
-from support import replay
-from test_machines import wish_for
+from support import release, replay
+from test_machines import constraints_for
 
 import gpu_setup
+from gpu_setup import codes
 from gpu_setup.catalog import known
-from gpu_setup.doctor import hardware, report, running
+from gpu_setup.doctor import hardware, report
 from gpu_setup.doctor.diagnose import diagnose
-from gpu_setup.doctor.facts import Installed
+from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.environment.state import State
+from gpu_setup.machine import machine_file
+from gpu_setup.machine.toolchain import OpenClPlatform, Toolchain
 from gpu_setup.model import DeviceCheck, Verification
-from gpu_setup.probe import machine_file
-from gpu_setup.probe.toolchain import OpenClPlatform, Toolchain
-from gpu_setup.workflows.checks import facts_of
 
 CPU_OK = DeviceCheck("cpu", "ok")
 PASSED = Verification("2", (CPU_OK, DeviceCheck("cuda:0", "ok")))
@@ -27,11 +27,11 @@ MODULE = "/lib/modules/6.19.2/updates/dkms/nvidia.ko.zst"
 
 
 def facts(machine, torch=None, spec=None, verification=None, toolchain=None, libraries=None, **installed):
-    wish = wish_for(replay.MACHINES[machine] | (spec or {}))
-    build = torch and known.find(*torch.split("+"), wish.python.platform)
+    constraints = constraints_for(replay.MACHINES[machine] | (spec or {}))
+    build = torch and known.find(*torch.split("+"), constraints.python.platform)
     found = Installed(build=build or None, present=bool(torch), **installed) if torch is not None else None
     return replace(
-        facts_of(wish), installed=found, verification=verification, toolchain=toolchain, libraries=libraries or {}
+        Facts(constraints), installed=found, verification=verification, toolchain=toolchain, libraries=libraries or {}
     )
 
 
@@ -239,12 +239,12 @@ def test_finding(code, severity, raises, near_miss):
     assert not {code, "check-crashed"} & {finding.code for finding in diagnose(near_miss)}
 
 
-def test_every_code_is_tested_and_documented():
-    source = "".join(path.read_text() for path in Path(hardware.__file__).parent.glob("*.py"))
-    raised = set(re.findall(r'(?:Finding|_ours)\(\s*"([\w-]+)"', source)) | {row[1] for row in running._KNOWN}
-    assert raised - {"check-crashed"} == {case[0] for case in CASES}
-    page = (Path(__file__).parents[1] / "docs/troubleshooting.md").read_text("utf-8")
-    assert [code for code in raised if f"`{code}`" not in page] == []
+def test_every_code_of_a_check_has_a_case():
+    assert {case[0] for case in CASES} == set(get_args(codes.CheckCode))
+
+
+def test_every_code_is_documented():
+    assert release.documented_codes() == sorted(get_args(codes.Code))
 
 
 def test_a_crashing_check_becomes_a_finding_and_the_rest_run(monkeypatch):

@@ -10,27 +10,28 @@ from hypothesis import strategies as st
 from support import replay
 
 from gpu_setup import process, text
-from gpu_setup.environment import interpreter, pip_config, project, requirements
+from gpu_setup.environment import interpreter
 from gpu_setup.errors import GpuSetupError, InputError, UsageError
 from gpu_setup.hardware import names
-from gpu_setup.probe import amd, machine_file, nvidia, pci, toolchain, windows
-from gpu_setup.probe.machine import probe
+from gpu_setup.inputs import pip_config, project, requirements_file
+from gpu_setup.machine import amd, machine_file, nvidia, pci, toolchain, windows
+from gpu_setup.machine.probe import probe
 
 
 def read(content, name="r.txt"):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    reader = requirements.Reader({"TOKEN": "abc"}, lambda url: b"remote\n")
+    reader = requirements_file.Reader({"TOKEN": "abc"}, lambda url: b"remote\n")
     reader.add_file(name)
-    return reader.request
+    return reader.parsed
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_requirements_in_any_encoding(encoding, newline):
     lines = ["# café", "", "  Torch == 2.8.0  # pinned", "plain==1 \\", "    --hash=sha256:AB \\", "\t--hash sha256:cd"]
-    found = read(newline.join(lines).encode(encoding)).wanted
+    found = read(newline.join(lines).encode(encoding)).requirements
     assert [(line.name, line.hashes) for line in found] == [("torch", ()), ("plain", ("sha256:ab", "sha256:cd"))]
-    assert found[1].origin == "r.txt, line 4"
+    assert str(found[1].origin) == "r.txt, line 4"
 
 
 def test_nested_files_options_and_variables():
@@ -40,11 +41,11 @@ def test_nested_files_options_and_variables():
     found = read(
         '--requirement="a b/more.txt"\n-i https://u:${TOKEN}@127.0.0.1/simple --pre\n-e .\nname @ git+https://x/y#egg=z\n'
     )
-    assert [line.text for line in found.wanted] == ["inner", "remote", "-e .", found.wanted[3].text]
-    assert found.wanted[3].requirement.url.endswith("#egg=z") and [line.text for line in found.constraints] == [
+    assert [line.text for line in found.requirements] == ["inner", "remote", "-e .", found.requirements[3].text]
+    assert found.requirements[3].requirement.url.endswith("#egg=z") and [line.text for line in found.constraints] == [
         "numpy<2"
     ]
-    assert found.options == [("index-url", "https://u:abc@127.0.0.1/simple"), ("pre", "")]
+    assert found.options == (("index-url", "https://u:abc@127.0.0.1/simple"), ("pre", ""))
 
 
 @pytest.mark.parametrize(

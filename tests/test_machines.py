@@ -10,44 +10,46 @@ from support import replay
 from gpu_setup.catalog import known
 from gpu_setup.cli.output import plain
 from gpu_setup.doctor.diagnose import diagnose
+from gpu_setup.doctor.facts import Facts
 from gpu_setup.errors import ResolutionError
+from gpu_setup.machine import machine_file
+from gpu_setup.machine.probe import probe
 from gpu_setup.model import Python
-from gpu_setup.probe import machine_file
-from gpu_setup.probe.machine import probe
-from gpu_setup.resolver import explain
-from gpu_setup.resolver.rank import Pin, rank
-from gpu_setup.workflows.checks import facts_of
-from gpu_setup.workflows.target import Target
+from gpu_setup.selection import explain
+from gpu_setup.selection.constraints import Pin
+from gpu_setup.selection.rank import rank
+from gpu_setup.selection.refusal import check_platform, refusal
+from gpu_setup.selection.target import Target
 
 
-def wish_for(spec):
+def constraints_for(spec):
     machine, abi = probe(replay.ReplayHost(spec)), spec.get("python", "3.12")
     platform = spec.get("python_platform", machine.platform)
     system = machine.os_version if machine.os == "macos" else machine.glibc
     python = Python(abi.rstrip("t"), platform, system, abi.endswith("t"))
     pins = (Pin("torch", Requirement(spec["ask"]).specifier, "the test"),) if "ask" in spec else ()
-    return replace(Target(machine).wish(known.builds(machine.platform), python), pins=pins)
+    return replace(Target(machine, python).constraints(known.builds(machine.platform)), pins=pins)
 
 
-def answer(wish):
+def answer(constraints):
     try:
-        explain.check_platform(wish.python, wish.machine, False)
+        check_platform(Target(constraints.machine, constraints.python))
     except ResolutionError as error:
         return error.code
-    ranking = rank(known.builds(wish.python.platform), wish)
+    ranking = rank(known.builds(constraints.python.platform), constraints)
     if not ranking.fits:
-        return explain.refusal(ranking.rejected, wish).code
-    assert explain.why(ranking.fits[0], ranking, wish)
+        return refusal(ranking.rejected, constraints).code
+    assert explain.why(ranking.fits[0], ranking, constraints)
     return ranking.fits[0].build.name
 
 
 @pytest.mark.parametrize("name", replay.MACHINES)
 def test_machine(name):
     spec = replay.MACHINES[name]
-    wish = wish_for(spec)
-    assert [gpu.arch or "?" for gpu in wish.selection.gpus] == spec.get("used", [])
-    assert answer(wish) == spec.get("torch", spec.get("error"))
-    assert [f.code for f in diagnose(facts_of(wish)) if f.severity != "info"] == spec.get("findings", [])
+    constraints = constraints_for(spec)
+    assert [gpu.arch or "?" for gpu in constraints.selection.gpus] == spec.get("used", [])
+    assert answer(constraints) == spec.get("torch", spec.get("error"))
+    assert [f.code for f in diagnose(Facts(constraints)) if f.severity != "info"] == spec.get("findings", [])
 
 
 @pytest.mark.parametrize("name", replay.MACHINES)
@@ -73,9 +75,9 @@ def test_each_gpu_is_listed_once_and_survives_a_machine_file(name, tmp_path):
     ],
 )
 def test_says_why_not_the_newest(name, words):
-    wish = wish_for(replay.MACHINES[name])
-    ranking = rank(known.builds(wish.python.platform), wish)
-    assert words in " ".join(explain.why(ranking.fits[0], ranking, wish))
+    constraints = constraints_for(replay.MACHINES[name])
+    ranking = rank(known.builds(constraints.python.platform), constraints)
+    assert words in " ".join(explain.why(ranking.fits[0], ranking, constraints))
 
 
 @pytest.mark.parametrize(
@@ -87,5 +89,5 @@ def test_says_why_not_the_newest(name, words):
     ],
 )
 def test_pythons_without_any_wheel(change, code):
-    wish = wish_for({})
-    assert answer(replace(wish, python=replace(wish.python, **change))) == code
+    constraints = constraints_for({})
+    assert answer(replace(constraints, python=replace(constraints.python, **change))) == code

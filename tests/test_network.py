@@ -11,7 +11,7 @@ from support import wheels
 from support.index import Index, closed_port, stock
 from support.venvs import Venv, cli, cli_json, linux_only, run
 
-from gpu_setup.net import listing
+from gpu_setup.index import listing
 
 pytestmark = linux_only
 NEW = "2.16.0+cpu"

@@ -9,7 +9,8 @@ import pytest
 from support.index import Index, closed_port
 from support.venvs import Venv, cli, cli_json, linux_only, run
 
-from gpu_setup.verifier.run import Job, verify
+from gpu_setup.verifier.job import Job
+from gpu_setup.verifier.run import verify
 
 TORCH = "2.13.0+cpu"
 ROOT = Path(__file__).parents[1]

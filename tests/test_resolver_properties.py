@@ -6,8 +6,9 @@ from packaging.specifiers import SpecifierSet
 
 from gpu_setup.catalog import known
 from gpu_setup.model import Gpu, Machine, NvidiaDriver, Python
-from gpu_setup.resolver.rank import Pin, Wish, rank
-from gpu_setup.resolver.select import select
+from gpu_setup.selection.constraints import BuildConstraints, Pin
+from gpu_setup.selection.rank import rank
+from gpu_setup.selection.select import select
 from gpu_setup.text import numbers
 
 BUILDS = known.builds("linux_x86_64")
@@ -52,7 +53,7 @@ def test_the_choice_runs_and_nothing_newer_would(archs, driver, version, limit):
     )
     machine, python = Machine("linux", "x86_64", gpus, nvidia=NvidiaDriver(driver)), Python(version, "linux_x86_64")
     selection = select(machine, BUILDS, python)
-    assert sorted(gpu.name for gpu in (*selection.gpus, *(aside.gpu for aside in selection.aside))) == [
+    assert sorted(gpu.name for gpu in (*selection.gpus, *(unused.gpu for unused in selection.unused))) == [
         g.name for g in gpus
     ]
     if any(has_code(build, archs, None) for build in BUILDS):
@@ -68,7 +69,7 @@ def test_the_choice_runs_and_nothing_newer_would(archs, driver, version, limit):
         for b in BUILDS
         if version in b.pythons and b.version in SpecifierSet(limit) and has_code(b, served, selection.driver)
     ]
-    fits = rank(BUILDS, Wish(machine, selection, python, (Pin("torch", SpecifierSet(limit), "test"),))).fits
+    fits = rank(BUILDS, BuildConstraints(machine, selection, python, (Pin("torch", SpecifierSet(limit), "test"),))).fits
     assert {fit.build for fit in fits} == set(fitting)
     if fits:
         assert numbers(fits[0].build.version)[:2] == max(numbers(build.version)[:2] for build in fitting)

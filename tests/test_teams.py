@@ -12,9 +12,9 @@ from support.index import MODERN, closed_port
 from support.venvs import Venv, cli, cli_json, codes, linux_only, run, uv_variables
 
 import gpu_setup
+from gpu_setup.api.export import export
 from gpu_setup.cli.output import plain
-from gpu_setup.installer import uv
-from gpu_setup.workflows.export import export
+from gpu_setup.engines import uv
 
 pytestmark = linux_only
 

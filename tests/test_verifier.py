@@ -8,7 +8,8 @@ from support.venvs import linux_only
 
 from gpu_setup.model import Speed
 from gpu_setup.verifier.bench import verdict
-from gpu_setup.verifier.run import Job, verify
+from gpu_setup.verifier.job import Job
+from gpu_setup.verifier.run import verify
 
 pytestmark = linux_only
 

@@ -8,6 +8,12 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gpu_setup.api.detect import Detection, GpuUse, detect
+    from gpu_setup.api.diagnose import Diagnosis, diagnose, verify
+    from gpu_setup.api.download import Bundle, download
+    from gpu_setup.api.install import InstallResult, install
+    from gpu_setup.api.plan import plan
+    from gpu_setup.api.repair import repair
     from gpu_setup.errors import (
         GpuSetupError,
         InputError,
@@ -17,13 +23,9 @@ if TYPE_CHECKING:
         TargetError,
         UsageError,
     )
+    from gpu_setup.inputs.options import Options
     from gpu_setup.model import Benchmark, DeviceCheck, Event, Finding, Gpu, Machine, Progress, Speed, Verification
-    from gpu_setup.workflows.detect import Detection, GpuUse, detect
-    from gpu_setup.workflows.download import Bundle, download
-    from gpu_setup.workflows.examine import Diagnosis, diagnose, repair, verify
-    from gpu_setup.workflows.install import InstallResult, install, plan
-    from gpu_setup.workflows.options import Options
-    from gpu_setup.workflows.plans import ChosenBuild, Plan, RejectedBuild
+    from gpu_setup.views.plan import ChosenBuild, Plan, RejectedBuild
 
 __all__ = [
     "Benchmark",
@@ -61,20 +63,26 @@ __all__ = [
 ]
 
 
-_MODULES = (
-    "errors",
-    "model",
-    *(f"workflows.{name}" for name in ("options", "detect", "plans", "examine", "install", "download")),
-)
-
+_MODULES = {
+    "errors": "GpuSetupError InputError InstallError NetworkError ResolutionError TargetError UsageError",
+    "model": "Benchmark DeviceCheck Event Finding Gpu Machine Progress Speed Verification",
+    "inputs.options": "Options",
+    "views.plan": "ChosenBuild Plan RejectedBuild",
+    "api.detect": "Detection GpuUse detect",
+    "api.diagnose": "Diagnosis diagnose verify",
+    "api.download": "Bundle download",
+    "api.install": "InstallResult install",
+    "api.plan": "plan",
+    "api.repair": "repair",
+}
+"""Where each public name lives. No subpackage may share such a name, or importing it would hide the function."""
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         import importlib
 
-        for place in _MODULES if name in __all__ else ():
-            module = importlib.import_module(f"{__name__}.{place}")
-            if hasattr(module, name):
-                return getattr(module, name)
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,55 +1,63 @@
 """Reads the text files that people write, and writes ours in one step."""
 
-import codecs
 import hashlib
+import io
+import math
 import os
-import re
 import sys
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from gpu_setup.codes import Code
 from gpu_setup.errors import InputError
 
 MAX_TEXT = 8 << 20
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+FileKind = Literal["requirements", "machine", "config", "bundle"]
+_CODES: dict[FileKind, tuple[Code, Code]] = {
+    "requirements": ("requirements-invalid", "requirements-unreadable"),
+    "machine": ("machine-invalid", "machine-unreadable"),
+    "config": ("config-invalid", "config-unreadable"),
+    "bundle": ("bundle-invalid", "bundle-unreadable"),
+}
+# The library's own ranking is made for prose, and takes a short UTF-8 file that holds "Radeon™" for Windows-1252.
+_ENCODING_RANK = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "latin_1": 2, "utf_16_le": 3, "utf_16_be": 3}
 
 
 def decode(data: bytes) -> str:
-    """Text as editors and PowerShell save it. Raises UnicodeError for anything else."""
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8-sig")
-    except UnicodeError:
-        if encoding:
-            raise
-        text = data.decode("cp1252", "replace")
-    if "\0" in text:
-        raise UnicodeError("NUL in text")
-    return re.sub(r"\r\n?", "\n", text).replace("\ufeff", "").rstrip("\x1a")
+    """Text as editors and PowerShell save it, with plain newlines. Raises UnicodeError for anything else."""
+    from charset_normalizer import from_bytes  # slow to import, and `detect` reads no such file
+
+    readings = from_bytes(data, cp_isolation=list(_ENCODING_RANK), threshold=math.inf, preemptive_behaviour=False)
+    texts = [reading for reading in readings if "\0" not in str(reading)]
+    if not texts:
+        raise UnicodeError("not text")
+    best = min(texts, key=lambda reading: _ENCODING_RANK[reading.encoding])
+    return io.StringIO(str(best), newline=None).read().replace("\ufeff", "").rstrip("\x1a")
 
 
-def read_text(path: Path, what: str) -> str:
-    """`what` names the kind of file, such as "requirements", for the error's code and message."""
+def read_text(path: Path, kind: FileKind) -> str:
+    invalid, unreadable = _CODES[kind]
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_TEXT + 1)
         if len(data) > MAX_TEXT:
-            message = f"The {what} file {path} is larger than {MAX_TEXT >> 20} MiB."
-            raise InputError(f"{what}-invalid", message, "Check that it is the file you meant.")
+            message = f"The {kind} file {path} is larger than {MAX_TEXT >> 20} MiB."
+            raise InputError(invalid, message, "Check that it is the file you meant.")
         return decode(data)
     except UnicodeError:
-        raise InputError(f"{what}-invalid", f"The {what} file {path} is not text.", "Save it as UTF-8.") from None
+        raise InputError(invalid, f"The {kind} file {path} is not text.", "Save it as UTF-8.") from None
     except (OSError, ValueError) as error:
-        message = f"Cannot read the {what} file {path}: {getattr(error, 'strerror', error)}."
-        raise InputError(f"{what}-unreadable", message, "Check the path.") from None
+        message = f"Cannot read the {kind} file {path}: {getattr(error, 'strerror', error)}."
+        raise InputError(unreadable, message, "Check the path.") from None
+
+
+def read_or_empty(path: Path) -> str:
+    """A UTF-8 file that an installer wrote; "" when it cannot be read."""
+    try:
+        return path.read_text("utf-8", "replace")
+    except OSError:
+        return ""
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -91,7 +91,7 @@ def _undo(folder: str) -> None:
     os.unlink(journal)
 
 
-def _swap(folder: str, moves: Sequence[Move], by_copy: bool) -> None:
+def _swap(folder: str, moves: Sequence[Move], *, by_copy: bool) -> None:
     # A new name each time: Windows may not have let an earlier run delete its folder.
     kept = os.path.join(folder, WORK, os.urandom(4).hex())
     copies = os.path.join(kept, "copies")

@@ -7,18 +7,26 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
 _BUSY = (errno.EAGAIN, errno.EACCES, errno.EDEADLK)
 
 
-def _set(fd: int, held: bool) -> None:
+def _lock(fd: int) -> None:
     if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(fd, msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
+        msvcrt.locking(fd, msvcrt.LK_NBLCK, 1)
     else:
-        import fcntl
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
+
+def _unlock(fd: int) -> None:
+    if sys.platform == "win32":
+        msvcrt.locking(fd, msvcrt.LK_UNLCK, 1)
+    else:
+        fcntl.flock(fd, fcntl.LOCK_UN)
 
 
 def _acquire(fd: int, waiting: Callable[[], None]) -> bool:
@@ -26,7 +34,7 @@ def _acquire(fd: int, waiting: Callable[[], None]) -> bool:
     told = False
     while True:
         try:
-            _set(fd, True)
+            _lock(fd)
             return True
         except OSError as error:
             if error.errno not in _BUSY:
@@ -38,16 +46,18 @@ def _acquire(fd: int, waiting: Callable[[], None]) -> bool:
 
 
 @contextlib.contextmanager
-def held(folder: str, waiting: Callable[[], None] = lambda: None, inherited: bool = False) -> Iterator[None]:
+def held(folder: str, waiting: Callable[[], None] = lambda: None, *, inherited: bool = False) -> Iterator[None]:
     """Locks a folder. `waiting` is called once if another process has it; `inherited` lets children share it."""
     # Locking the folder itself leaves no file behind, but Windows and NFS need a file.
-    places = [(folder, os.O_RDONLY), (os.path.join(folder, ".gpu-setup.lock"), os.O_RDWR | os.O_CREAT)]
+    places = [(os.path.join(folder, ".gpu-setup.lock"), os.O_RDWR | os.O_CREAT)]
+    if sys.platform != "win32":
+        places.insert(0, (folder, os.O_RDONLY))
     with contextlib.ExitStack() as stack:
-        for path, flags in places[sys.platform == "win32" :]:
+        for path, flags in places:
             fd = os.open(path, flags, 0o666)
             stack.callback(os.close, fd)
             if _acquire(fd, waiting):
                 os.set_inheritable(fd, inherited)
-                stack.callback(_set, fd, False)
+                stack.callback(_unlock, fd)
                 break
         yield

@@ -1,15 +1,20 @@
 """Runs commands with a time limit and a limit on their output."""
 
 import contextlib
+import logging
 import os
 import subprocess
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Literal
+
+from gpu_setup import text
 
 MAX_OUTPUT = 8 << 20
+StopReason = Literal["timeout", "overflow", "cancelled", "unstartable"]
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -18,27 +23,81 @@ class Completed:
     """None when the command did not end by itself; `stopped` then says why."""
     out: str = ""
     err: str = ""
-    stopped: str = ""
-    """"timeout", "overflow", "cancelled" or "unstartable"."""
+    stopped: StopReason | None = None
 
     @property
     def text(self) -> str:
         return f"{self.out}\n{self.err}".strip()
 
+    @property
+    def ending(self) -> str:
+        return self.stopped or f"exit code {self.code}"
 
-def _collect(stream: IO[bytes], into: bytearray) -> None:
-    with stream:
-        while len(into) <= MAX_OUTPUT and (block := stream.read(1 << 16)):
-            into += block
+
+class _Capture:
+    """Reads one of a child's streams in the background, up to just past the limit."""
+
+    def __init__(self, stream: IO[bytes] | None) -> None:
+        self._data = bytearray()
+        self.thread = threading.Thread(target=self._read, args=(stream,), daemon=True)
+        self.thread.start()
+
+    def _read(self, stream: IO[bytes]) -> None:
+        with stream:
+            while not self.overflowed and (block := stream.read(1 << 16)):
+                self._data += block
+
+    @property
+    def overflowed(self) -> bool:
+        return len(self._data) > MAX_OUTPUT
+
+    @property
+    def text(self) -> str:
+        return bytes(self._data).decode("utf-8", "replace").replace("\r\n", "\n")
+
+
+def _wait(
+    child: subprocess.Popen[bytes], out: _Capture, err: _Capture, timeout: float, cancel: threading.Event | None
+) -> StopReason | None:
+    """Returns once the child has ended, or with the reason to stop it."""
+    deadline = time.monotonic() + timeout
+    while child.poll() is None:
+        if out.thread.is_alive():
+            out.thread.join(0.05)
+        else:
+            time.sleep(0.002)
+        if time.monotonic() > deadline:
+            return "timeout"
+        if cancel and cancel.is_set():
+            return "cancelled"
+        if out.overflowed or err.overflowed:
+            return "overflow"
+    return None
+
+
+def _complete(child: subprocess.Popen[bytes], timeout: float, cancel: threading.Event | None) -> Completed:
+    try:
+        out, err = _Capture(child.stdout), _Capture(child.stderr)
+        stopped = _wait(child, out, err, timeout, cancel)
+    finally:
+        if child.poll() is None:
+            child.kill()
+            # A process stuck inside a GPU driver ignores even SIGKILL.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(1)
+    for capture in (out, err):
+        capture.thread.join(0.1 if stopped else 2)
+    if out.overflowed or err.overflowed:
+        stopped = "overflow"
+    return Completed(None if stopped else child.returncode, out.text, err.text, stopped)
 
 
 def run(
-    argv: Sequence[str],
-    timeout: float,
-    env: Mapping[str, str] | None = None,
-    cancel: threading.Event | None = None,
-    cwd: str | None = None,
+    argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, cancel: threading.Event | None = None
 ) -> Completed:
+    """Variables are never logged: they are how passwords reach uv and pip."""
+    _log.debug("Running %s", text.command(map(text.for_log, argv)))
+    began = time.monotonic()
     try:
         # Not closing descriptors lets a child inherit the environment's lock, and nothing else: Python opens files
         # uninheritable. If we are killed, the next run then waits for that child to stop writing.
@@ -48,40 +107,12 @@ def run(
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=env,
-            cwd=cwd,
             bufsize=0,
             close_fds=os.name == "nt",
         )
     except (OSError, ValueError) as error:
-        return Completed(None, err=str(error), stopped="unstartable")
-    out, err = bytearray(), bytearray()
-    readers = [
-        threading.Thread(target=_collect, args=pair, daemon=True) for pair in ((child.stdout, out), (child.stderr, err))
-    ]
-    deadline, stopped = time.monotonic() + timeout, ""
-    try:
-        for reader in readers:
-            reader.start()
-        while child.poll() is None and not stopped:
-            if readers[0].is_alive():
-                readers[0].join(0.05)
-            else:
-                time.sleep(0.002)
-            if time.monotonic() > deadline:
-                stopped = "timeout"
-            elif cancel and cancel.is_set():
-                stopped = "cancelled"
-            elif max(len(out), len(err)) > MAX_OUTPUT:
-                stopped = "overflow"
-    finally:
-        if child.poll() is None:
-            child.kill()
-            # A process stuck inside a GPU driver ignores even SIGKILL.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(1)
-    for reader in readers:
-        reader.join(0.1 if stopped else 2)
-    if max(len(out), len(err)) > MAX_OUTPUT:
-        stopped = "overflow"
-    decoded = [bytes(data).decode("utf-8", "replace").replace("\r\n", "\n") for data in (out, err)]
-    return Completed(None if stopped else child.returncode, decoded[0], decoded[1], stopped)
+        done = Completed(None, err=str(error), stopped="unstartable")
+    else:
+        done = _complete(child, timeout, cancel)
+    _log.debug("%s ended after %.2f s: %s", os.path.basename(argv[0]), time.monotonic() - began, done.ending)
+    return done

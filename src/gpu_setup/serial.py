@@ -17,26 +17,40 @@ def loads(text: str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
-def load(kind: type[T], value: object, where: str = "") -> T:
-    """Unknown keys are ignored and missing ones take their defaults, so formats can grow. Raises ValueError."""
-    return typing.cast(T, _load(kind, value, where))
+def load(kind: type[T], value: object) -> T:
+    """Raises ValueError.
+
+    So that formats can grow, unknown keys are ignored, missing ones take their defaults, and a Literal takes any
+    string.
+    """
+    return typing.cast(T, _load(kind, value, ""))
+
+
+def _invalid(where: str, problem: str) -> ValueError:
+    return ValueError(f"{where.lstrip('.') or 'it'} {problem}")
+
+
+def _load_dataclass(kind: Any, values: dict[str, object], where: str) -> object:
+    known = {field.name: field.type for field in dataclasses.fields(kind)}
+    given = {key: _load(known[key], item, f"{where}.{key}") for key, item in values.items() if key in known}
+    try:
+        return kind(**given)
+    except TypeError:
+        raise _invalid(where, "lacks a required field") from None
 
 
 def _load(kind: Any, value: object, where: str) -> object:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return None if value is None else _load(arguments[0], value, where)
+    if origin is typing.Literal:
+        return _load(str, value, where)
     if origin is tuple and isinstance(value, list | tuple):
         return tuple(_load(arguments[0], item, f"{where}[{index}]") for index, item in enumerate(value))
     if origin is dict and isinstance(value, dict):
         return {key: _load(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        known = {field.name: field.type for field in dataclasses.fields(kind)}
-        given = {key: _load(known[key], item, f"{where}.{key}") for key, item in value.items() if key in known}
-        try:
-            return kind(**given)
-        except TypeError:
-            raise ValueError(f"{where.lstrip('.') or 'it'} lacks a required field") from None
-    if type(value) is kind:
-        return value
-    raise ValueError(f"{where.lstrip('.') or 'it'} has the wrong type")
+    if dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        return _load_dataclass(kind, value, where)
+    if type(value) is not kind:
+        raise _invalid(where, "has the wrong type")
+    return value

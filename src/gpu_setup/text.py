@@ -11,12 +11,18 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 # People paste passwords with a raw "/" or "@" in them, so "user:" followed by anything but a port counts too.
 _USERINFO = re.compile(r"(?<=://)(?:[^/\s:@\[]{1,256}:(?!\d{1,5}(?:[/\s]|$))\S{0,4096}|[^/\s]{1,4096})@")
 _TOKEN = re.compile(r"(?i)([?&][\w-]{0,40}(?:token|password|secret|signature|sig|key|credential)=)[^&\s'\"]+")
+_QUERY = re.compile(r"(://[^\s?]{1,4096})\?\S+")
 
 
 def clean(text: str) -> str:
     """The text without terminal escapes, control characters, or credentials in URLs."""
     text = _CONTROLS.sub("", _ESCAPES.sub("", text))
     return _TOKEN.sub(r"\1****", _USERINFO.sub("****@", text))
+
+
+def for_log(text: str) -> str:
+    """Stricter than `clean`: a signed URL may call its token anything, so no query is shown."""
+    return _QUERY.sub(r"\1?****", clean(text))
 
 
 def without_userinfo(url: str) -> str:
@@ -50,8 +56,8 @@ def series(items: Iterable[str]) -> str:
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
-def command(words: Iterable[str], windows: bool = os.name == "nt") -> str:
+def command(words: Iterable[str]) -> str:
     """A command line that can be pasted into a shell."""
-    if windows:
+    if os.name == "nt":
         return " ".join(w if re.fullmatch(r"[\w+=:./\\-]+", w) else '"' + w.replace('"', "'") + '"' for w in words)
     return shlex.join(words)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpu_setup import files
 from gpu_setup.hardware import amd
-from gpu_setup.host import Host
+from gpu_setup.machine.host import Host
 from gpu_setup.process import Completed
 
 MACHINES = {

@@ -10,7 +10,7 @@ compute = runpy.run_path(os.environ["REAL_COMPUTE"])["main"].__globals__
 
 
 def check(torch, device):
-    compute["say"](device=device, step="matmul")
+    compute["begin"](device, "matmul")
     exec(torch.behaviour, {"device": device, "os": os, "WrongResult": compute["WrongResult"]})
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gpu_setup.installer import uv
+from gpu_setup.engines import uv
 from support import catalog
 
 linux_only = pytest.mark.skipif(

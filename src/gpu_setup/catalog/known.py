@@ -1,8 +1,11 @@
 """The catalog that ships with the package."""
 
+from dataclasses import dataclass
 from functools import cache
+from typing import Literal, cast
 
 from gpu_setup.model import Build
+from gpu_setup.model.build import Basis
 from gpu_setup.tables import Row, table
 from gpu_setup.text import numbers
 
@@ -32,7 +35,7 @@ def default_flavour(version: str, platform: str) -> str | None:
     return (row and row["default_flavour"]) or None
 
 
-def new_build(version: str, flavour: str, platform: str, index: str, basis: str) -> Build:
+def new_build(version: str, flavour: str, platform: str, index: str, basis: Basis) -> Build:
     """A build with what its release implies, and no targets yet."""
     facts = release(version, platform)
     return Build(
@@ -66,7 +69,7 @@ def every_build(platform: str) -> tuple[Build, ...]:
                     row["min_os"] or facts["min_os"],
                     facts["mps_os"],
                     bool(facts["numpy1"]),
-                    row["basis"],
+                    cast(Basis, row["basis"]),
                 )
             )
     return tuple(found)
@@ -96,27 +99,30 @@ def is_known_companion(project: str, version: tuple[int, ...]) -> bool:
     return version <= max(numbers(known) for row in table("releases") for known in row[project].split())
 
 
-def faults(build: Build, target: str) -> list[Row]:
-    """The rows of data/faults.tsv that apply to this target on this build."""
-    rows = [row for row in table("faults") if target in row["target"].split() and row["backend"] == build.backend]
-    toolkit = ".".join(map(str, build.toolkit)) or "0"
-    return [
-        row
-        for row in rows
-        if _within(build.version, row["torch"])
-        and _within(toolkit, row["toolkit"])
-        and (not row["where"] or {build.index, build.platform} & set(row["where"].split()))
-    ]
+@dataclass(frozen=True)
+class Fault:
+    level: Literal["broken", "doubtful"]
+    description: str
 
 
-def _within(version: str, bounds: str) -> bool:
-    """Checks bounds such as ">=6.4,<7.3" or "==6.0.*", sparing `detect` the import of packaging."""
-    value = numbers(version)
-    for bound in filter(None, bounds.split(",")):
-        limit = numbers(bound.lstrip("<>="))
-        if not {">": value >= limit, "<": value < limit, "=": value[: len(limit)] == limit}[bound[0]]:
-            return False
-    return True
+def faults(build: Build, target: str) -> list[Fault]:
+    """What data/faults.tsv knows against this target on this build."""
+    found = []
+    for row in table("faults"):
+        if target not in row["target"].split() or row["backend"] != build.backend:
+            continue
+        if row["where"] and not {build.index, build.platform} & set(row["where"].split()):
+            continue
+        if _satisfies(numbers(build.version), row["torch"]) and _satisfies(build.toolkit, row["toolkit"]):
+            found.append(Fault("broken" if row["level"] == "broken" else "doubtful", row["reason"]))
+    return found
+
+
+@cache
+def _satisfies(release: tuple[int, ...], specifiers: str) -> bool:
+    from packaging.specifiers import SpecifierSet  # slow to import, and `detect` rarely gets here
+
+    return SpecifierSet(specifiers).contains(".".join(map(str, release)) or "0")
 
 
 def index_url(name: str, flavour: str, mirror: str | None = None) -> str | None:

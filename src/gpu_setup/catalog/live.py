@@ -1,4 +1,4 @@
-"""What the indexes offer today, matched with the catalog or, where that is silent, read from the wheel."""
+"""The torch builds that the indexes list today, matched with the catalog or, where that is silent, read by Range."""
 
 import json
 import re
@@ -7,23 +7,32 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from gpu_setup import serial
-from gpu_setup.catalog import contents, known, tags
+from gpu_setup.binaries import metadata, torch_build
+from gpu_setup.binaries.torch_build import TorchBuildInfo
+from gpu_setup.catalog import known
 from gpu_setup.errors import NetworkError
-from gpu_setup.model import Build, Python
-from gpu_setup.net import store
-from gpu_setup.net.links import Link
-from gpu_setup.net.listing import Listings, Source
-from gpu_setup.net.remote_zip import NoRange
+from gpu_setup.index.index import Index
+from gpu_setup.index.links import Link
+from gpu_setup.index.remote_zip import NoRange
+from gpu_setup.index.sources import Source
+from gpu_setup.index.store import BAD_ZIP, Store, member_text, metadata_of
+from gpu_setup.model import Backend, Build, Channel, Python
+from gpu_setup.model.build import backend_of
 from gpu_setup.tables import table
 from gpu_setup.tasks import parallel
 from gpu_setup.text import numbers
 
 FLAVOUR = re.compile(r"cpu|xpu|cu\d{3,4}|rocm\d+(?:\.\d+)+")
+OTHER_VARIANT = "other"
+"""The flavour of files such as +cpu.cxx11.abi, which are not ours to choose."""
 MAX_NEW_FLAVOURS = 12
+_PYTORCH_INDEX: dict[Channel, str] = {"stable": "pytorch", "nightly": "pytorch-nightly"}
 
 
 @dataclass(frozen=True)
-class Offer:
+class Candidate:
+    """A build, and the torch wheel that a source has of it."""
+
     build: Build
     link: Link
     source: Source
@@ -32,138 +41,136 @@ class Offer:
 def flavour_of(link: Link, source: Source, torch_version: str, platform: str) -> str | None:
     """The flavour of a torch or companion file; None where only its contents can tell."""
     if link.version.local:
-        # AMD's nightlies append a date; variants such as cpu.cxx11.abi are not ours to choose.
-        found = re.fullmatch(rf"({FLAVOUR.pattern})((a|rc|\.dev)\d+)?", link.version.local)
-        return link.version.local if found else "other"
-    if source.flavour and source.flavour.startswith("cu") and link.filename.endswith("-linux_aarch64.whl"):
+        # AMD's nightlies append a date.
+        is_ours = re.fullmatch(rf"({FLAVOUR.pattern})((a|rc|\.dev)\d+)?", link.version.local)
+        return link.version.local if is_ours else OTHER_VARIANT
+    if source.flavour and backend_of(source.flavour) == "cuda" and link.filename.endswith("-linux_aarch64.whl"):
         return source.flavour  # before 2.6 the Arm CUDA files had no suffix
     return known.default_flavour(torch_version, platform)
 
 
-def _guess(version: str, flavour: str, platform: str, index: str) -> Build:
+def _guess(version: str, flavour: str, platform: str, publisher: str) -> Build:
     """A build that the catalog lacks, with the targets of its nearest relative until it has been read."""
-    build = known.new_build(version, flavour, platform, index, "unconfirmed")
-    kin = [b for b in known.builds(platform) if (b.backend, b.per_device) == (build.backend, build.per_device)]
-    older = [b for b in kin if numbers(b.version) <= numbers(version)] or kin
-    nearest = max(older, key=lambda b: (b.flavour == flavour, numbers(b.version), b.toolkit), default=None)
-    needs_reading = build.backend in ("cuda", "rocm")
-    return replace(
-        build, targets=nearest.targets if nearest else (), basis=build.basis if needs_reading else "inferred"
-    )
+    build = known.new_build(version, flavour, platform, publisher, "unconfirmed")
+    relatives = [b for b in known.builds(platform) if (b.backend, b.per_device) == (build.backend, build.per_device)]
+    older = [b for b in relatives if numbers(b.version) <= numbers(version)] or relatives
+    if older:
+        nearest = max(older, key=lambda b: (b.flavour == flavour, numbers(b.version), b.toolkit))
+        build = replace(build, targets=nearest.targets)
+    return build if build.backend in ("cuda", "rocm") else replace(build, basis="inferred")
 
 
-def _offer(link: Link, source: Source, platform: str) -> Offer | None:
+def _candidate(link: Link, source: Source, platform: str) -> Candidate | None:
     version = link.version.public
     flavour = flavour_of(link, source, version, platform)
-    if flavour == "other" or link.version.release < (2,) or (source.flavour and flavour != source.flavour):
+    if flavour == OTHER_VARIANT or link.version.release < (2,):
+        return None
+    if source.flavour and flavour != source.flavour:
         return None  # a page also lists the files that lie directly in /whl
     if flavour is None:  # a Linux wheel without a suffix, newer than the catalog: CUDA, as all have been
         flavour = min(recent_flavours("cuda", platform), key=lambda name: (len(name), name))
     elif listed := known.find(version, flavour, platform):
-        return Offer(replace(listed, pythons=(), basis=listed.basis.replace("unseen", "inferred")), link, source)
-    amd_numbering = flavour.startswith("rocm") and flavour.count(".") > 1 and numbers(flavour[4:]) >= (7, 9)
-    index = source.publisher or ("amd" if amd_numbering else "pytorch")
-    return Offer(_guess(version, flavour, platform, index), link, source)
+        basis = "inferred" if listed.basis == "unseen" else listed.basis
+        return Candidate(replace(listed, pythons=(), basis=basis), link, source)
+    has_amds_numbering = flavour.startswith("rocm") and flavour.count(".") > 1 and numbers(flavour[4:]) >= (7, 9)
+    publisher = source.publisher or ("amd" if has_amds_numbering else "pytorch")
+    return Candidate(_guess(version, flavour, platform, publisher), link, source)
 
 
-def read_wheel(archive: zipfile.ZipFile) -> contents.Contents | None:
-    names = archive.namelist()
-    version_py = store.member_text(archive, contents.VERSION_FILE)
-    rocm = (contents.flavour(version_py) or "").startswith("rocm")
-    return contents.read(
-        lambda name: version_py if name == contents.VERSION_FILE else store.member_text(archive, name),
-        (name for name in names if name.startswith(contents.ROCBLAS)),
-        re.findall(r"^Provides-Extra: (device-\S+)", store.metadata_of(archive) if rocm else "", re.M),
+def candidates(index: Index, sources: Sequence[Source], python: Python, channel: Channel) -> list[Candidate]:
+    """One for each build, from the first source that has it. The stable channel leaves out pre-releases."""
+    found: dict[str, Candidate] = {}
+    listings = parallel(lambda source: index.links(source, "torch", python), sources, 16)
+    for source, links in zip(sources, listings, strict=True):
+        for link in links:
+            if not link.is_wheel or (link.version.is_prerelease and channel == "stable"):
+                continue
+            if candidate := _candidate(link, source, python.platform):
+                found.setdefault(candidate.build.name, candidate)
+    return list(found.values())
+
+
+def vendor_sources(backend: Backend, flavours: Iterable[str], channel: Channel, mirror: str | None) -> list[Source]:
+    """PyTorch's index of each flavour, then AMD's, which a mirror rules out."""
+    publisher = _PYTORCH_INDEX[channel]
+    sources = [
+        Source(known.index_url(publisher, flavour, mirror) or "", publisher=publisher, flavour=flavour, mirror=mirror)
+        for flavour in sorted(set(flavours))
+    ]
+    if backend == "rocm" and not mirror:
+        rows = [row for row in table("indexes") if row["name"].startswith("amd") and row["channel"] == channel]
+        sources += [Source(row["url"], publisher=row["name"]) for row in rows]
+    return sources
+
+
+def pytorch_builds(backend: Backend, platform: str) -> list[Build]:
+    """The catalog's builds on PyTorch's own index, as opposed to AMD's."""
+    return [build for build in known.every_build(platform) if build.backend == backend and not build.per_device]
+
+
+def recent_flavours(backend: Backend, platform: str) -> set[str]:
+    """The flavours of the catalog's last three releases, under which a new release is likeliest to appear."""
+    builds = pytorch_builds(backend, platform)
+    last = sorted({numbers(build.version)[:2] for build in builds})[-3:]
+    return {build.flavour for build in builds if numbers(build.version)[:2] in last}
+
+
+def _flavours_on_page(index: Index, url: str) -> list[str]:
+    try:
+        page = index.listings.page(url)
+    except NetworkError:
+        return []  # the flavours' own pages report it
+    if page is None:
+        return []
+    return FLAVOUR.findall(" ".join(set(re.findall(r"(?:cu|rocm)[\d.]+", page.text))))
+
+
+def new_flavours(index: Index, backend: Backend, platform: str, channel: Channel, mirror: str | None) -> list[str]:
+    """Flavours that the catalog lacks, from the index's top page and its page of every torch file."""
+    root = known.index_url(_PYTORCH_INDEX[channel], "", mirror)
+    pages = parallel(lambda url: _flavours_on_page(index, url), [f"{root}/torch/", f"{root}/"])
+    unknown = set().union(*pages) - {build.flavour for build in pytorch_builds(backend, platform)}
+    toolkits = {name: Build("", name, platform).toolkit for name in unknown if backend_of(name) == backend}
+    oldest = min((Build("", name, platform).toolkit for name in recent_flavours(backend, platform)), default=())
+    newer = sorted((name for name, toolkit in toolkits.items() if toolkit > oldest), key=toolkits.__getitem__)
+    return newer[-MAX_NEW_FLAVOURS:]
+
+
+def _read_archive(archive: zipfile.ZipFile) -> TorchBuildInfo | None:
+    version_py = member_text(archive, torch_build.VERSION_FILE)
+    devices: list[str] = []
+    if backend_of(torch_build.flavour(version_py) or "") == "rocm":
+        devices = [extra for extra in metadata.parse(metadata_of(archive)).extras if extra.startswith("device-")]
+    return torch_build.read(
+        lambda name: version_py if name == torch_build.VERSION_FILE else member_text(archive, name),
+        (name for name in archive.namelist() if name.startswith(torch_build.ROCBLAS)),
+        devices,
     )
 
 
-class Live:
-    def __init__(self, listings: Listings, wheels: store.Store, python: Python, mirror: str | None) -> None:
-        self._listings, self._store, self._python, self._mirror = listings, wheels, python, mirror
-        self.troubles: list[str] = []
-        """Why a source could not be read, once each."""
-
-    def _pytorch(self, publisher: str, flavour: str) -> Source:
-        url = known.index_url(publisher, flavour, self._mirror) or ""
-        return Source(url, publisher=publisher, flavour=flavour, mirror=self._mirror)
-
-    def new_flavours(self, backend: str, channel: str) -> list[str]:
-        """Flavours that the catalog lacks, from the index's top page and its page of every torch file."""
-        root = known.index_url(_pytorch_name(channel), "", self._mirror)
-
-        def names(url: str) -> list[str]:
-            try:
-                page = self._listings.page(url)
-            except NetworkError:
-                return []  # the flavours' own pages report it
-            return FLAVOUR.findall(" ".join(set(re.findall(r"(?:cu|rocm)[\d.]+", page.text)))) if page else []
-
-        platform = self._python.platform
-        listed = [b for b in known.every_build(platform) if b.backend == backend and not b.per_device]
-        floor = min((b.toolkit for b in listed if b.flavour in recent_flavours(backend, platform)), default=())
-        seen = {name for found in parallel(names, [f"{root}/torch/", f"{root}/"]) for name in found}
-        new = [Build("", name, platform) for name in seen - {build.flavour for build in listed}]
-        new = sorted((b for b in new if b.backend == backend and b.toolkit > floor), key=lambda b: b.toolkit)
-        return [build.flavour for build in new[-MAX_NEW_FLAVOURS:]]
-
-    def vendor_sources(self, backend: str, flavours: Iterable[str], channel: str) -> list[Source]:
-        sources = [self._pytorch(_pytorch_name(channel), flavour) for flavour in sorted(set(flavours))]
-        if backend == "rocm" and not self._mirror:
-            rows = [row for row in table("indexes") if row["name"].startswith("amd") and row["channel"] == channel]
-            sources += [Source(row["url"], publisher=row["name"]) for row in rows]
-        return sources
-
-    def links(self, source: Source, project: str) -> list[Link]:
-        """The files of a project that this Python can install. A source that fails is noted and counts as empty."""
-        try:
-            return tags.installable(self._listings.links(source, project), self._python)
-        except NetworkError as error:
-            if source.mirror and error.code in ("login-required", "page-too-large"):
-                raise  # the user named this source, and only the user can cure that
-            if error.message not in self.troubles:
-                self.troubles.append(error.message)
-            return []
-
-    def offers(self, sources: Sequence[Source], prereleases: bool = False) -> list[Offer]:
-        """One offer for each build, from the first source that has it."""
-        found: dict[str, Offer] = {}
-        for source, links in zip(sources, parallel(lambda s: self.links(s, "torch"), sources, 16), strict=True):
-            for link in links:
-                wanted = link.is_wheel and (prereleases or not link.version.is_prerelease)
-                if wanted and (offer := _offer(link, source, self._python.platform)):
-                    found.setdefault(offer.build.name, offer)
-        return list(found.values())
-
-    def read(self, link: Link) -> contents.Contents | None:
-        """What a torch wheel says of itself, by Range and cached; None where it cannot be read that way."""
-        try:
-            note = f"{self._store.identity(link)}.contents"
-            if remembered := self._store.cache.recall(note):
-                return serial.load(contents.Contents, serial.loads(remembered))
-            with self._store.peek(link) as archive:
-                found = read_wheel(archive)
-        except (NoRange, NetworkError, ValueError, *store.BAD_ZIP):
-            return None
-        if found:
-            self._store.cache.remember(note, json.dumps(asdict(found)))
-        return found
-
-    def confirm(self, offer: Offer) -> Offer:
-        found = self.read(offer.link)
-        if not found:
-            return offer
-        build = offer.build if offer.link.version.local else replace(offer.build, flavour=found.flavour)
-        if found.targets or build.backend not in ("cuda", "rocm"):
-            build = replace(build, targets=found.targets, ptx=found.ptx, basis="read")
-        return replace(offer, build=build)
+def read_wheel(store: Store, link: Link) -> TorchBuildInfo | None:
+    """What a torch wheel says of itself, by Range and cached; None where it cannot be read that way."""
+    try:
+        note = f"{store.identity(link)}.contents"
+        if remembered := store.cache.recall(note):
+            return serial.load(TorchBuildInfo, serial.loads(remembered))
+        with store.peek(link) as archive:
+            info = _read_archive(archive)
+    except (NoRange, NetworkError, ValueError, *BAD_ZIP):
+        return None
+    if info:
+        store.cache.remember(note, json.dumps(asdict(info)))
+    return info
 
 
-def _pytorch_name(channel: str) -> str:
-    return "pytorch-nightly" if channel == "nightly" else "pytorch"
-
-
-def recent_flavours(backend: str, platform: str) -> set[str]:
-    """The flavours of the catalog's last three releases, under which a new release is likeliest to appear."""
-    builds = [b for b in known.every_build(platform) if b.backend == backend and not b.per_device]
-    last = sorted({numbers(build.version)[:2] for build in builds})[-3:]
-    return {build.flavour for build in builds if numbers(build.version)[:2] in last}
+def confirm(store: Store, candidate: Candidate) -> Candidate:
+    """The candidate with what its wheel says in place of our guess."""
+    info = read_wheel(store, candidate.link)
+    if not info:
+        return candidate
+    build = candidate.build
+    if not candidate.link.version.local:
+        build = replace(build, flavour=info.flavour)
+    if info.targets or build.backend not in ("cuda", "rocm"):
+        build = replace(build, targets=info.targets, ptx=info.ptx, basis="read")
+    return replace(candidate, build=build)

@@ -5,6 +5,7 @@ Each step is announced before it starts, so that the parent can name the one tha
 
 from __future__ import annotations
 
+import functools
 import gc
 import json
 import os
@@ -15,6 +16,10 @@ import time
 import warnings
 from typing import Any, Callable
 
+HALF_MATMUL = "half-precision matmul"
+# Loose enough for TF32 and bfloat16; real faults give errors near 1, or NaN.
+TOLERANCE, HALF_TOLERANCE = 0.005, 0.03
+
 
 class WrongResult(Exception):
     pass
@@ -22,6 +27,11 @@ class WrongResult(Exception):
 
 def say(**message: object) -> None:
     print("\ngpu-setup:" + json.dumps(message), flush=True)
+
+
+def begin(device: str, step: str, phase: str = "compute", package: str = "") -> None:
+    """`step` is for people; the parent goes by `phase` and `package`."""
+    say(device=device, step=step, phase=phase, package=package)
 
 
 def use_staged(folder: str) -> None:
@@ -58,7 +68,7 @@ def operations(torch: Any, device: str) -> dict[str, Callable[[], Any]]:
         return {
             "matmul": product,
             "convolution": convolved,
-            "half-precision matmul": product,
+            HALF_MATMUL: product,
             "backward pass": gradients,
         }
 
@@ -66,25 +76,24 @@ def operations(torch: Any, device: str) -> dict[str, Callable[[], Any]]:
         "reference": by_hand,
         "matmul": lambda: a.to(device) @ b.to(device),
         "convolution": lambda: torch.conv2d(image.to(device), kernel.to(device)),
-        "half-precision matmul": lambda: a.to(device, half) @ b.to(device, half),
+        HALF_MATMUL: lambda: a.to(device, half) @ b.to(device, half),
         "backward pass": backward,
     }
 
 
 def check(torch: Any, device: str) -> None:
-    say(device=device, step="preparing the inputs")
+    begin(device, "preparing the inputs")
     steps = operations(torch, device)
     for step, expected in steps["reference"]().items():
-        say(device=device, step=step)
+        begin(device, step)
         error = float((steps[step]().detach().cpu().double() - expected).abs().max() / expected.abs().max())
-        # Loose enough for TF32 and bfloat16; real faults give errors near 1, or NaN.
-        if not error < (0.03 if "half" in step else 0.005):
+        if not error < (HALF_TOLERANCE if step == HALF_MATMUL else TOLERANCE):
             raise WrongResult(f"it differs from the CPU's reference by {error:.2g} of the largest value")
 
 
 def check_companions(torch: Any, names: list[str]) -> None:
     for name in names:
-        say(device="cpu", step=f"import {name}")
+        begin("cpu", f"import {name}", package=name)
         module = __import__(name)
         if name == "torchvision":
             module.ops.nms(torch.tensor([[0.0, 0.0, 1.0, 1.0]]), torch.ones(1), 0.5)
@@ -113,7 +122,7 @@ def bench(torch: Any, device: str, seconds: float) -> dict[str, float]:
         with torch.no_grad():
             return model(inputs)
 
-    def rate(step: Callable[[Any], Any], copies: bool) -> float:
+    def rate(step: Callable[[Any], Any], *, copies: bool) -> float:
         step(resident).cpu()
         began, count, burst = time.perf_counter(), 0, 1
         while not count or time.perf_counter() - began < seconds:
@@ -124,10 +133,18 @@ def bench(torch: Any, device: str, seconds: float) -> dict[str, float]:
             burst = max(1, min(2 * burst, int(count * seconds / 8 / (time.perf_counter() - began))))
         return count * batch / (time.perf_counter() - began)
 
-    rates = {"training": rate(train, False), "inference": rate(infer, False)}
+    rates = {"training": rate(train, copies=False), "inference": rate(infer, copies=False)}
     for name, step in (("training", train), ("inference", infer)):
-        rates[f"{name}_with_copies"] = rates[name] if device == "cpu" else rate(step, True)
+        rates[f"{name}_with_copies"] = rates[name] if device == "cpu" else rate(step, copies=True)
     return rates
+
+
+def architecture(torch: Any, kind: str, card: Any) -> str:
+    if kind == "xpu":
+        return "pre-arc" if re.search(r"\bU?HD Graphics|Iris", card.name) else ""
+    if torch.version.hip:
+        return str(getattr(card, "gcnArchName", "")).partition(":")[0]
+    return f"{card.major}.{card.minor}"
 
 
 def gpus(torch: Any, kind: str, skip: list[str]) -> list[dict[str, Any]]:
@@ -139,15 +156,7 @@ def gpus(torch: Any, kind: str, skip: list[str]) -> list[dict[str, Any]]:
     backend.init()  # unlike is_available(), this says why not
     for index in range(backend.device_count()):
         card = backend.get_device_properties(index)
-        if kind == "xpu":
-            arch = "pre-arc" if re.search(r"\bU?HD Graphics|Iris", card.name) else ""
-        else:
-            arch = (
-                getattr(card, "gcnArchName", "").partition(":")[0]
-                if torch.version.hip
-                else f"{card.major}.{card.minor}"
-            )
-        if arch not in skip:
+        if architecture(torch, kind, card) not in skip:
             found.append({"device": f"{kind}:{index}", "name": card.name, "memory_mib": card.total_memory >> 20})
     return found
 
@@ -166,13 +175,25 @@ def attempt(device: str, work: Callable[[], object]) -> bool:
 
 def work_on(torch: Any, device: str, job: dict[str, Any]) -> None:
     if job["bench"]:
-        say(device=device, step="benchmark")
+        begin(device, "benchmark")
         say(device=device, rates=bench(torch, device, job["bench"]))
     else:
         check(torch, device)
     if device == "cpu":
         check_companions(torch, job["companions"])
     say(device=device, status="ok")
+
+
+def work_on_gpus(torch: Any, job: dict[str, Any]) -> None:
+    kind = job["kind"]
+    cards: list[dict[str, Any]] = []
+    begin(kind, "finding the GPUs", phase="enumerate")
+    attempt(kind, lambda: cards.extend(gpus(torch, kind, job["skip"])))
+    for card in cards:
+        say(**card)
+    for device in (card["device"] for card in cards if card["device"] not in job["done"]):
+        if not attempt(device, functools.partial(work_on, torch, device, job)):
+            return  # an error can poison the process, so the parent starts another for the rest
 
 
 def main(job: dict[str, Any]) -> None:
@@ -182,7 +203,7 @@ def main(job: dict[str, Any]) -> None:
     sys.path[:] = [path for path in sys.path if path != here]
     if job["staged"]:
         use_staged(job["staged"])
-    say(device="cpu", step="import torch")
+    begin("cpu", "import torch", phase="import")
     if not attempt("cpu", lambda: say(torch=str(__import__("torch").__version__))):
         return
     torch = sys.modules["torch"]
@@ -191,16 +212,8 @@ def main(job: dict[str, Any]) -> None:
         say(vectors=vectors, threads=torch.get_num_threads())
     if "cpu" not in job["done"] and not attempt("cpu", lambda: work_on(torch, "cpu", job)):
         return
-    kind = job["kind"]
-    cards: list[dict[str, Any]] = []
-    if kind:
-        say(device=kind, step="finding the GPUs")
-        attempt(kind, lambda: cards.extend(gpus(torch, kind, job["skip"])))
-    for card in cards:
-        say(**card)
-    for device in (card["device"] for card in cards if card["device"] not in job["done"]):
-        if not attempt(device, lambda: work_on(torch, device, job)):  # noqa: B023
-            return  # an error can poison the process, so the parent starts another for the rest
+    if job["kind"]:
+        work_on_gpus(torch, job)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,9 @@
 """Prints what gpu-setup needs to know of this interpreter, as JSON."""
 
-import sys
-
-if sys.version_info < (3, 8):  # noqa: UP036 - the point is to answer on a Python that is too old
-    sys.exit("too old: " + sys.version.split()[0])
-
 import json
 import os
 import platform
+import sys
 import sysconfig
 
 
@@ -19,7 +15,11 @@ def glibc():  # type: () -> str
 
 
 def main():  # type: () -> None
-    # Comments carry the types here, so that Python 2 can parse the file and reach the check above.
+    # Comments carry the types here, so that Python 2 can parse the file and reach this check.
+    version = ".".join(map(str, sys.version_info[:3]))
+    if sys.version_info < (3, 8):  # noqa: UP036 - the point is to answer on a Python that is too old
+        print("\ngpu-setup:" + json.dumps({"too_old": version}))
+        return
     paths = sysconfig.get_paths()
     here = os.path.dirname(os.path.abspath(__file__))
     facts = {
@@ -28,7 +28,7 @@ def main():  # type: () -> None
         "is_venv": sys.prefix != sys.base_prefix,
         "paths": paths,
         "sys_path": [path for path in sys.path if path and path != here],
-        "version": ".".join(map(str, sys.version_info[:3])),
+        "version": version,
         "implementation": sys.implementation.name,
         "cache_tag": sys.implementation.cache_tag,
         "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),

@@ -3,7 +3,7 @@ import click
 from gpu_setup import text
 from gpu_setup.cli import flags
 from gpu_setup.cli.output import Output
-from gpu_setup.net.cache import Cache, default_folder
+from gpu_setup.index.cache import Cache, default_folder
 
 
 @click.group("cache")

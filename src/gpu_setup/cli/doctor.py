@@ -1,5 +1,5 @@
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -7,16 +7,25 @@ from gpu_setup.cli import flags
 from gpu_setup.cli.output import Output
 from gpu_setup.errors import UsageError
 
+if TYPE_CHECKING:
+    from gpu_setup.api.diagnose import Diagnosis
 
-def _agreed(output: Output, steps: list[str], yes: bool) -> bool:
-    for step in steps:
-        output.line("Will do", step)
-    if yes:
-        return True
+
+def _confirm(output: Output) -> bool:
     if sys.stdin and sys.stdin.isatty():
         return click.confirm("Go ahead?", default=False, err=True)
-    output.line("Note", "Nothing was changed: there is no terminal to ask on. Add --yes.", "yellow", err=True)
+    output.note("Nothing was changed: there is no terminal to ask on. Add --yes.")
     return False
+
+
+def _has_warning(found: "Diagnosis") -> bool:
+    return any(finding.severity == "warning" for finding in found.findings)
+
+
+def _show_all_clear(output: Output, found: "Diagnosis") -> None:
+    if found.ok and not _has_warning(found) and not output.quiet:
+        subject = f" with torch {found.torch}" if found.torch else ""
+        output.line("Result", f"no problems found{subject}", "green")
 
 
 @click.command("doctor")
@@ -29,27 +38,35 @@ def _agreed(output: Output, steps: list[str], yes: bool) -> bool:
 @flags.python
 @flags.sources
 @flags.reporting
-def command(output: Output, fix: bool, yes: bool, strict: bool, report: bool, **values: Any) -> int:
+def command(output: Output, *, fix: bool, yes: bool, strict: bool, report: bool, **values: Any) -> int:
     """Say why the GPU is not used, and how to fix it."""
     options = flags.options_from(values)
-    from gpu_setup.workflows.examine import diagnose, fixes, repair
+    from gpu_setup.api.diagnose import diagnose
+    from gpu_setup.api.repair import fixes, repair
+
+    def examine() -> "Diagnosis":
+        found = diagnose(options, output.progress)
+        if not report:
+            output.findings(found.findings)
+        return found
 
     if fix and options.machine and not options.python:
         raise UsageError("usage", "--fix cannot reach the machine in a machine file.", "Run it there, or add --python.")
     output.keep_stdout_clear |= report
-    found = diagnose(options, output.progress)
-    applied: list[str] = []
-    if not report:
-        output.findings(found.findings)
-    if fix and (steps := fixes(found.findings)) and _agreed(output, steps, yes):
+    found = examine()
+
+    steps = fixes(found.findings) if fix else []
+    for step in steps:
+        output.line("Will do", step)
+    applied = []
+    if steps and (yes or _confirm(output)):
         repair(found.findings, options, output.progress)
-        applied, found = steps, diagnose(options, output.progress)
-        output.findings(() if report else found.findings)
-    warned = any(finding.severity == "warning" for finding in found.findings)
+        applied, found = steps, examine()
+
     if report and not output.as_json:
         click.echo(found.report(), nl=False)
-    elif found.ok and not (warned or output.quiet):
-        output.line("Result", "no problems found" + (f" with torch {found.torch}" if found.torch else ""), "green")
+    else:
+        _show_all_clear(output, found)
     output.result(
         ok=found.ok,
         environment=found.environment,
@@ -59,4 +76,4 @@ def command(output: Output, fix: bool, yes: bool, strict: bool, report: bool, **
         fixed=applied,
         **({"report": found.report()} if report else {}),
     )
-    return int(not found.ok or (strict and warned))
+    return 1 if not found.ok or (strict and _has_warning(found)) else 0

@@ -17,7 +17,7 @@ from gpu_setup.cli.output import Output
 def command(output: Output, directory: str, **values: Any) -> None:
     """Fetch every wheel for an offline install into DIR."""
     options = flags.options_from(values)
-    from gpu_setup.workflows.download import download
+    from gpu_setup.api.download import download
 
     found = download(directory, options, output.progress)
     output.findings(found.plan.findings)

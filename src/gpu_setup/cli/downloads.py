@@ -24,8 +24,10 @@ class Lines:
         quarter = 4 * event.done // event.total if event.total else 0
         if quarter > self._quarters.get(event.message, 0) and (quarter == 4 or event.total > 100e6):
             self._quarters[event.message] = quarter
-            share = f"{text.size(event.done)} of " * (quarter < 4)
-            click.echo(f"         {text.clean(event.message)}: {share}{text.size(event.total)}", err=True)
+            amount = text.size(event.total)
+            if quarter < 4:
+                amount = f"{text.size(event.done)} of {amount}"
+            click.echo(f"         {text.clean(event.message)}: {amount}", err=True)
 
     def close(self) -> None:
         self._quarters.clear()

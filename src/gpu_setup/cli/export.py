@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
+from gpu_setup.api.export import FORMATS, Format, export
 from gpu_setup.cli import flags
 from gpu_setup.cli.output import Output
-from gpu_setup.workflows.export import FORMATS, export
 
 
 @click.command("export")
@@ -15,7 +15,7 @@ from gpu_setup.workflows.export import FORMATS, export
 @flags.elsewhere
 @flags.sources
 @flags.reporting
-def command(output: Output, form: str, **values: Any) -> None:
+def command(output: Output, form: Format, **values: Any) -> None:
     """Print the build for another tool.
 
     FORMAT is requirements, uv, dockerfile, docker-run or cache-key.

@@ -1,6 +1,7 @@
 """The options that several commands share. Each also reads GPU_SETUP_<OPTION>."""
 
 import functools
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,15 +11,22 @@ from click.core import ParameterSource
 from gpu_setup.cli.output import Output
 
 if TYPE_CHECKING:
-    from gpu_setup.workflows.options import Options
+    from gpu_setup.inputs.options import Options
 
 Command = Callable[..., Any]
-_TARGET = ("cpu", "backend", "gpu", "driver", "machine")
-_REQUEST = ("packages", "requirements")
+_TARGET = {"cpu", "backend", "gpu", "machine"}
+_REQUEST = {"packages", "requirements"}
 
 
 class _CommaList(click.types.StringParamType):
     envvar_list_splitter = ","  # names of GPUs, and paths, hold spaces
+
+
+class _Count(click.types.IntParamType):
+    """How often a flag is given. Its variable takes that number, or true or false."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return int(value) if str(value).isdecimal() else int(click.BOOL.convert(value, param, ctx))
 
 
 def option(*names: str, help: str, many: bool = False, **settings: Any) -> Callable[[Command], Command]:
@@ -65,15 +73,25 @@ sources = _together(
 )
 
 
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("Debug    %(message)s"))
+    logger = logging.getLogger("gpu_setup")
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+
+
 def reporting(function: Command) -> Command:
     """Adds --json, -v and -q, and passes the command an Output."""
 
     @option("--json", "as_json", help="Print one JSON object; progress goes to stderr.")
-    @option("-v", "--verbose", help="Say more, such as every build rejected and why.")
+    @option("-v", "--verbose", count=True, type=_Count(), help="List rejected builds; -vv adds commands and requests.")
     @option("-q", "--quiet", help="Print errors and results only.")
     @functools.wraps(function)
-    def wrapper(as_json: bool, verbose: bool, quiet: bool, **values: Any) -> Any:
-        output = Output(as_json, verbose, quiet)
+    def wrapper(*, as_json: bool, verbose: int, quiet: bool, **values: Any) -> Any:
+        if verbose > 1:
+            _log_to_stderr()
+        output = Output(as_json=as_json, verbosity=verbose, quiet=quiet)
         try:
             return function(output, **values)
         finally:
@@ -82,21 +100,34 @@ def reporting(function: Command) -> Command:
     return wrapper
 
 
+def _source(name: str) -> ParameterSource | None:
+    return click.get_current_context().get_parameter_source(name)
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    """The options that a flag or a variable sets. A target on the command line replaces one in variables."""
+    given = {name: value for name, value in values.items() if value and _source(name) is not ParameterSource.DEFAULT}
+    typed = {name for name in values if _source(name) is ParameterSource.COMMANDLINE}
+    replaced: set[str] = set()
+    if typed & _TARGET:
+        replaced |= _TARGET - typed
+    if "cpu" in typed:
+        replaced |= {"driver"} - typed
+    return {name: value for name, value in given.items() if name not in replaced}
+
+
 def options_from(values: dict[str, Any]) -> "Options":
     """A flag beats a variable, which beats [tool.gpu-setup]."""
-    from gpu_setup.environment import project
-    from gpu_setup.workflows.options import Options
+    from gpu_setup.inputs import project
+    from gpu_setup.inputs.options import Options
 
-    source = click.get_current_context().get_parameter_source
-    given = {name: value for name, value in values.items() if value and source(name) is not ParameterSource.DEFAULT}
-    if any(source(name) is ParameterSource.COMMANDLINE for name in _TARGET if name != "driver"):
-        # One target replaces another; GPU_SETUP_CPU=1 does not clash with --gpu.
-        keeps = ("driver",) if source("cpu") is not ParameterSource.COMMANDLINE else ()
-        given = {
-            n: v for n, v in given.items() if n not in _TARGET or n in keeps or source(n) is ParameterSource.COMMANDLINE
-        }
-    configured = {key.replace("-", "_"): value for key, value in project.config(project.find_from_here()).items()}
-    unset = [name for name in configured if name in values and source(name) is not ParameterSource.ENVIRONMENT]
-    if any(name in given for name in _REQUEST):
-        unset = [name for name in unset if name not in _REQUEST]
-    return Options(**{name: configured[name] for name in unset} | given)
+    given = _given(values)
+    configured = {}
+    for key, value in project.config(project.find_from_here()).items():
+        name = key.replace("-", "_")
+        if name not in values or _source(name) is ParameterSource.ENVIRONMENT:
+            continue
+        if name in _REQUEST and _REQUEST & set(given):  # either kind of requirement replaces both
+            continue
+        configured[name] = value
+    return Options(**configured | given)

@@ -19,10 +19,11 @@ from gpu_setup.cli.output import Output
 @flags.option("--require-gpu", help="Fail unless torch ends up on a GPU of this machine.")
 @flags.option("--no-pin", help="Let a later `pip install` swap torch; lifts an earlier pin.")
 @flags.reporting
-def command(output: Output, dry_run: bool, **values: Any) -> int:
+def command(output: Output, *, dry_run: bool, **values: Any) -> int:
     """Choose, install and verify torch. With no argument: torch alone."""
     options = flags.options_from(values)
-    from gpu_setup.workflows.install import install, plan
+    from gpu_setup.api.install import install
+    from gpu_setup.api.plan import plan
 
     if dry_run:
         found = plan(options, output.progress)

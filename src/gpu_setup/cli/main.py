@@ -55,10 +55,12 @@ def run(arguments: Sequence[str]) -> int:
     try:
         return _invoke(list(arguments))
     except GpuSetupError as error:
-        Output(as_json).failure(error)
+        Output(as_json=as_json).failure(error)
         return error.exit_code
     except KeyboardInterrupt:
-        Output(as_json).failure(GpuSetupError("interrupted", "Interrupted.", "Run the command again to carry on."))
+        Output(as_json=as_json).failure(
+            GpuSetupError("interrupted", "Interrupted.", "Run the command again to carry on.")
+        )
         return 130
     except ImportError:
         raise  # __main__ may be able to cure it
@@ -70,5 +72,5 @@ def run(arguments: Sequence[str]) -> int:
             f"gpu-setup has a bug: {error!r}.",
             "Please report it, with the output of `gpu-setup doctor --report`.",
         )
-        Output(as_json).failure(GpuSetupError("internal", message, fix, evidence))
+        Output(as_json=as_json).failure(GpuSetupError("internal", message, fix, evidence))
         return 1

@@ -11,14 +11,14 @@ import click
 
 from gpu_setup import text
 from gpu_setup.errors import GpuSetupError
-from gpu_setup.model import Event, Finding
+from gpu_setup.model import Event, Finding, Severity
 
 if TYPE_CHECKING:
     from gpu_setup.cli.downloads import Downloads
 
 SCHEMA = 1
 _MARGIN = 9
-_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
+_COLOURS: dict[Severity, str] = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
 def plain(value: object) -> object:
@@ -33,38 +33,50 @@ def plain(value: object) -> object:
 
 
 class Output:
-    def __init__(self, as_json: bool = False, verbose: bool = False, quiet: bool = False) -> None:
-        self.as_json, self.verbose, self.quiet = as_json, verbose, quiet
+    def __init__(self, *, as_json: bool = False, verbosity: int = 0, quiet: bool = False) -> None:
+        self.as_json, self.verbosity, self.quiet = as_json, verbosity, quiet
         self.keep_stdout_clear = as_json
         """Whether stdout is for a result alone, so that the running account goes to stderr."""
         self._downloads: Downloads | None = None
 
-    def line(self, label: str, message: str, colour: str | None = None, err: bool = False) -> None:
+    def _labelled(self, label: str, message: str, colour: str | None) -> str:
         self.close()
-        body = text.clean(message).replace("\n", "\n" + " " * _MARGIN)
         head = f"{label:<{_MARGIN - 1}} "
-        head = head if os.environ.get("NO_COLOR") else click.style(head, fg=colour, bold=True)
-        click.echo(head + body, err=err or self.keep_stdout_clear)
+        if not os.environ.get("NO_COLOR"):
+            head = click.style(head, fg=colour, bold=True)
+        return head + text.clean(message).replace("\n", "\n" + " " * _MARGIN)
+
+    def line(self, label: str, message: str, colour: str | None = None) -> None:
+        click.echo(self._labelled(label, message, colour), err=self.keep_stdout_clear)
+
+    def _stderr_line(self, label: str, message: str, colour: str | None = None) -> None:
+        click.echo(self._labelled(label, message, colour), err=True)
+
+    def note(self, message: str) -> None:
+        self._stderr_line("Note", message, "yellow")
 
     def progress(self, event: Event) -> None:
         if self.quiet:
             return
+        if event.ends_downloads:
+            self.close()
         if event.kind == "download":
-            if not self._downloads:
-                from gpu_setup.cli import downloads
-
-                self._downloads = (
-                    downloads.Bars() if sys.stderr.isatty() and "CI" not in os.environ else downloads.Lines()
-                )
-            self._downloads.update(event)
+            self._show_download(event)
         elif event.kind == "step":
             self.line(event.label, event.message)
         elif event.kind == "notice":
-            self.line("Note", event.message, "yellow", err=True)
-        elif self.verbose:
+            self.note(event.message)
+        elif self.verbosity:
             self.line("", event.message)
-        elif event.message.startswith("Unpacking"):
-            self.close()
+
+    def _show_download(self, event: Event) -> None:
+        if not self._downloads:
+            from gpu_setup.cli import downloads
+
+            # Log lines would tear the bars.
+            shows_bars = sys.stderr.isatty() and "CI" not in os.environ and self.verbosity < 2
+            self._downloads = downloads.Bars() if shows_bars else downloads.Lines()
+        self._downloads.update(event)
 
     def close(self) -> None:
         """Ends the progress bars. Nothing of rich runs after this, when its files may be replaced."""
@@ -74,15 +86,13 @@ class Output:
 
     def findings(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            if not self.as_json and (finding.severity == "error" or not self.quiet):
-                self.line(finding.severity.title(), f"{finding.message} [{finding.code}]", _COLOURS[finding.severity])
-                self._details(finding.evidence, finding.fix, err=False)
-
-    def _details(self, evidence: str, fix: str, err: bool) -> None:
-        if evidence:
-            self.line("", evidence, err=err)
-        if fix:
-            self.line("  Fix" if not err else "  Next", fix, err=err)
+            if self.as_json or (self.quiet and finding.severity != "error"):
+                continue
+            self.line(finding.severity.title(), f"{finding.message} [{finding.code}]", _COLOURS[finding.severity])
+            if finding.evidence:
+                self.line("", finding.evidence)
+            if finding.fix:
+                self.line("  Fix", finding.fix)
 
     def result(self, **fields: object) -> None:
         self.close()
@@ -90,6 +100,9 @@ class Output:
             click.echo(json.dumps(plain({"schema": SCHEMA, **fields}), indent=2))
 
     def failure(self, error: GpuSetupError) -> None:
-        self.line("Error", error.message, "red", err=True)
-        self._details(error.evidence, error.fix, err=True)
+        self._stderr_line("Error", error.message, "red")
+        if error.evidence:
+            self._stderr_line("", error.evidence)
+        if error.fix:
+            self._stderr_line("  Next", error.fix)
         self.result(error={"code": error.code, "message": error.message, "fix": error.fix, "evidence": error.evidence})

@@ -23,10 +23,10 @@ def _show(output: Output, benchmark: Benchmark) -> None:
 @flags.target
 @flags.python
 @flags.reporting
-def command(output: Output, bench: bool, **values: Any) -> int:
+def command(output: Output, *, bench: bool, **values: Any) -> int:
     """Prove that the installed torch computes on every chosen GPU."""
     options = flags.options_from(values)
-    from gpu_setup.workflows.examine import verify
+    from gpu_setup.api.diagnose import verify
 
     found = verify(options, output.progress, bench=bench)
     if found.benchmark and not output.as_json:

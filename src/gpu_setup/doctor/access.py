@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.hardware import amd
-from gpu_setup.model import DeviceNode, Finding, Machine
-from gpu_setup.resolver import containers
+from gpu_setup.model import Backend, DeviceNode, Finding, Machine, Severity
+from gpu_setup.selection import containers
 from gpu_setup.text import series
 
 _NOBODY = 65534
-_MASKS = {
+_MASKS: dict[Backend, tuple[str, ...]] = {
     "cuda": ("CUDA_VISIBLE_DEVICES",),
     "rocm": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     "xpu": ("ZE_AFFINITY_MASK",),
@@ -25,12 +25,13 @@ def _needed_nodes(facts: Facts) -> list[str]:
         return ["/dev/dxg"]
     if backend == "cuda":
         return ["/dev/nvidiactl"]
-    return ["/dev/kfd"] * (backend == "rocm") + [gpu.render_node for gpu in facts.selection.gpus if gpu.render_node]
+    render_nodes = [gpu.render_node for gpu in facts.selection.gpus if gpu.render_node]
+    return ["/dev/kfd", *render_nodes] if backend == "rocm" else render_nodes
 
 
-def _pass_in(backend: str, machine: Machine) -> str:
-    docker, podman = (" ".join(containers.flags(backend, runtime, machine)) for runtime in ("docker", "podman"))
-    toolkit = " The host needs the NVIDIA Container Toolkit." * (backend == "cuda")
+def _pass_in(backend: Backend, machine: Machine) -> str:
+    docker = " ".join(containers.flags(backend, "docker", machine))
+    podman = " ".join(containers.flags(backend, "podman", machine))
     distrobox = "--nvidia" if backend == "cuda" else '--additional-flags "--group-add keep-groups"'
     ways = {
         "docker": f"docker run {docker}",
@@ -41,7 +42,10 @@ def _pass_in(backend: str, machine: Machine) -> str:
     }
     own = ways.get(machine.container or "", ways["docker"])
     others = "; ".join(ways[name] for name in ("docker", "podman", "distrobox") if ways[name] != own)
-    return f"Start it with: {own} (elsewhere: {others}).{toolkit}"
+    fix = f"Start it with: {own} (elsewhere: {others})."
+    if backend == "cuda":
+        fix += " The host needs the NVIDIA Container Toolkit."
+    return fix
 
 
 def container(facts: Facts) -> Iterator[Finding]:
@@ -89,60 +93,68 @@ def _visible(value: str, count: int) -> int:
     return min(seen, count)
 
 
+def _masks(facts: Facts) -> dict[str, str]:
+    """The variables that hide this backend's GPUs, in the order in which they apply."""
+    variables = facts.machine.variables
+    masks = {name: variables[name] for name in _MASKS.get(facts.selection.backend, ()) if name in variables}
+    if "HIP_VISIBLE_DEVICES" in masks:  # then HIP ignores the CUDA one
+        masks.pop("CUDA_VISIBLE_DEVICES", None)
+    if masks.get("ZE_AFFINITY_MASK") == "":  # an empty Level Zero mask is no mask
+        del masks["ZE_AFFINITY_MASK"]
+    return masks
+
+
 def hidden(facts: Facts) -> Iterator[Finding]:
     machine, selection = facts.machine, facts.selection
     if not selection.gpus:
         return
-    own = [gpu for gpu in machine.gpus if gpu.vendor == selection.gpus[0].vendor]
-    count = len([gpu for gpu in own if gpu.attached] or own)
-    names = [name for name in _MASKS.get(selection.backend, ()) if name in machine.variables]
-    if "HIP_VISIBLE_DEVICES" in names:  # then HIP ignores the CUDA one
-        names = [name for name in names if name != "CUDA_VISIBLE_DEVICES"]
-    # One Instinct card can be eight devices, and an empty Level Zero mask is no mask.
-    left = count * (8 if any(gpu.arch in ("gfx942", "gfx950", "pvc") for gpu in own) else 1)
-    for name in (name for name in names if machine.variables[name] or name != "ZE_AFFINITY_MASK"):
-        setting, left = f"{name}={machine.variables[name]!r}", _visible(machine.variables[name], left)
-        if not left:
+    cards = [gpu for gpu in machine.gpus if gpu.vendor == selection.gpus[0].vendor]
+    count = len([gpu for gpu in cards if gpu.attached] or cards)
+    visible = count
+    if any(gpu.arch in ("gfx942", "gfx950", "pvc") for gpu in cards):  # one such card can be eight devices
+        visible = count * 8
+    for name, value in _masks(facts).items():
+        setting, visible = f"{name}={value!r}", _visible(value, visible)
+        if not visible:
             yield Finding("gpu-hidden", "error", f"{name} hides every GPU.", setting, remedies.unset(machine, name))
             return
-        if left < len(selection.gpus):
-            yield Finding("gpu-hidden", "info", f"{name} leaves {left} of {count} GPUs visible.", setting)
+        if visible < len(selection.gpus):
+            yield Finding("gpu-hidden", "info", f"{name} leaves {visible} of {count} GPUs visible.", setting)
 
 
 def mig(facts: Facts) -> Iterator[Finding]:
     cards = facts.chosen("nvidia")
     if cards and all(gpu.mig_instances == 0 for gpu in cards):
-        fix = "Create one (sudo nvidia-smi mig -cgi 0 -C) or leave MIG mode (sudo nvidia-smi -mig 0)."
+        fix = "sudo nvidia-smi mig -cgi 0 -C creates an instance; sudo nvidia-smi -mig 0 leaves MIG mode."
         yield Finding("mig-no-instance", "error", "MIG mode is on with no instance, so CUDA sees no device.", fix=fix)
 
 
+def _effect_of_override(name: str, value: str, facts: Facts) -> tuple[Severity, str] | None:
+    cards, build, posing_as = facts.chosen("amd"), facts.build, amd.from_override(value)
+    if posing_as is None:
+        return "error", f"{name} is malformed, which stops ROCm from starting."
+    if name != amd.OVERRIDE:  # it names one KFD node, which may be a card that is not used
+        return "info", f"{name} makes one GPU pose as {posing_as}."
+    for gpu in cards:
+        if posing_as not in (gpu.arch, amd.stand_in(gpu.arch)):
+            return "error", f"{name} makes {gpu.label} pose as {posing_as}, whose code crashes or miscomputes on it."
+    if not (build and build.backend == "rocm" and build.targets):
+        return None
+    if posing_as not in build.targets and any(gpu.arch != posing_as for gpu in cards):
+        return "error", f"{name} asks for {posing_as} kernels, and the installed torch has none."
+    if all(gpu.arch in build.targets for gpu in cards):
+        return "info", f"{name} is no longer needed: this torch has native code."
+    return None
+
+
 def override(facts: Facts) -> Iterator[Finding]:
-    machine, cards, build = facts.machine, facts.chosen("amd"), facts.build
-    if not cards or machine.os == "windows":
+    machine = facts.machine
+    if not facts.chosen("amd") or machine.os == "windows":
         return
     for name, value in machine.variables.items():
-        if not name.startswith(amd.OVERRIDE) or not value:
-            continue
-        posing, evidence, fix = amd.from_override(value), f"{name}={value}", remedies.unset(machine, name)
-        wrong = [gpu for gpu in cards if posing not in (gpu.arch, amd.stand_in(gpu.arch))]
-        posers = [gpu for gpu in cards if posing != gpu.arch]
-        rocm = build if build and build.backend == "rocm" and build.targets else None
-        if posing is None:
-            yield Finding(
-                "hsa-override", "error", f"{name} is malformed, which stops ROCm from starting.", evidence, fix
-            )
-        elif name != amd.OVERRIDE:  # it names one KFD node, which may be a card that is left aside
-            yield Finding("hsa-override", "info", f"{name} makes one GPU pose as {posing}.", evidence, fix)
-        elif wrong:
-            message = f"{name} makes {wrong[0].label} pose as {posing}, whose code crashes or miscomputes on it."
-            yield Finding("hsa-override", "error", message, evidence, fix)
-        elif posers and rocm and posing not in rocm.targets:
-            message = f"{name} asks for {posing} kernels, and the installed torch has none."
-            yield Finding("hsa-override", "error", message, evidence, fix)
-        elif rocm and all(gpu.arch in rocm.targets for gpu in cards):
-            yield Finding(
-                "hsa-override", "info", f"{name} is no longer needed: this torch has native code.", evidence, fix
-            )
+        if name.startswith(amd.OVERRIDE) and value and (effect := _effect_of_override(name, value, facts)):
+            severity, message = effect
+            yield Finding("hsa-override", severity, message, f"{name}={value}", remedies.unset(machine, name))
 
 
 def wsl_rocm(facts: Facts) -> Iterator[Finding]:

@@ -4,30 +4,40 @@ from collections.abc import Iterator
 
 from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
-from gpu_setup.model import Finding
+from gpu_setup.model import Finding, Vendor
 from gpu_setup.text import series
 
-_DRIVERS = {"amd": "Mesa's Rusticl", "intel": "Intel's compute runtime", "nvidia": "the NVIDIA driver's OpenCL library"}
-_RUSTICL = "; then set RUSTICL_ENABLE=radeonsi"
+_DRIVERS: dict[Vendor, str] = {
+    "amd": "Mesa's Rusticl",
+    "intel": "Intel's compute runtime",
+    "nvidia": "the NVIDIA driver's OpenCL library",
+}
+
+
+def _no_opencl_device(facts: Facts, vendor: Vendor | None, empty_platforms: list[str]) -> Finding:
+    fix = remedies.install(facts.machine, f"opencl-{vendor or 'cpu'}", _DRIVERS[vendor] if vendor else "PoCL")
+    if vendor == "amd":
+        fix += "; then set RUSTICL_ENABLE=radeonsi"
+    what = f"OpenCL's platform {series(empty_platforms)} has no device" if empty_platforms else "OpenCL has no platform"
+    return Finding("opencl-no-device", "info", f"{what}. torch does not use OpenCL.", fix=fix)
 
 
 def opencl(facts: Facts) -> Iterator[Finding]:
-    platforms = facts.toolchain.opencl if facts.toolchain else None
-    if platforms is None:
+    if facts.toolchain is None or facts.toolchain.opencl is None:
         return
-    devices = [f"{name} ({platform.name})" for platform in platforms for name in platform.gpus]
-    devices += [f"{name} ({platform.name}, not a GPU)" for platform in platforms for name in platform.others]
-    if devices:
-        yield Finding("opencl-devices", "info", f"OpenCL can use {series(devices)}.")
+    gpus, other_devices, empty_platforms = [], [], []
+    for platform in facts.toolchain.opencl:
+        gpus += [f"{name} ({platform.name})" for name in platform.gpus]
+        other_devices += [f"{name} ({platform.name}, not a GPU)" for name in platform.others]
+        if not (platform.gpus or platform.others):
+            empty_platforms.append(platform.name)
+    if gpus or other_devices:
+        yield Finding("opencl-devices", "info", f"OpenCL can use {series([*gpus, *other_devices])}.")
+    if gpus:  # an empty platform beside a working one is only another vendor's driver
+        return
     vendor = next((gpu.vendor for gpu in facts.machine.gpus if gpu.vendor in _DRIVERS), None)
-    empty = [platform.name for platform in platforms if not (platform.gpus or platform.others)]
-    # An empty platform beside a working one is only another vendor's driver.
-    if not any(platform.gpus for platform in platforms) and (not devices or (vendor and empty)):
-        fix = remedies.install(facts.machine, f"opencl-{vendor or 'cpu'}", _DRIVERS.get(vendor or "", "PoCL"))
-        what = f"OpenCL's platform {series(empty)} has no device" if empty else "OpenCL has no platform"
-        yield Finding(
-            "opencl-no-device", "info", f"{what}. torch does not use OpenCL.", fix=fix + _RUSTICL * (vendor == "amd")
-        )
+    if not other_devices or (vendor and empty_platforms):
+        yield _no_opencl_device(facts, vendor, empty_platforms)
 
 
 def libraries(facts: Facts) -> Iterator[Finding]:

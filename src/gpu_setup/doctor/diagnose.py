@@ -3,15 +3,22 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from gpu_setup.codes import Code
 from gpu_setup.doctor import access, beyond, drivers, hardware, packages, running
 from gpu_setup.doctor.facts import Facts
-from gpu_setup.model import Finding
+from gpu_setup.model import Finding, Severity
+from gpu_setup.selection.constraints import BuildConstraints
 
-_SEVERITIES = ("error", "warning", "info")
-_DRIVER = ("nvidia-driver-missing", "nvidia-driver-unresponsive", "amd-driver-missing", "xpu-runtime-missing")
-REFUTABLE = frozenset({"nvidia-driver-missing", "amd-driver-missing", "xpu-runtime-missing"})
+_SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+_DRIVER: tuple[Code, ...] = (
+    "nvidia-driver-missing",
+    "nvidia-driver-unresponsive",
+    "amd-driver-missing",
+    "xpu-runtime-missing",
+)
+_REFUTABLE: set[Code] = {"nvidia-driver-missing", "amd-driver-missing", "xpu-runtime-missing"}
 """Faults inferred from where files usually are. A GPU that computes disproves them."""
-_EXPLAINS = {
+_EXPLAINS: dict[Code, tuple[Code, ...]] = {
     "container-no-gpu": (*_DRIVER, "nvidia-smi-missing", "device-permission", "gpu-hidden", "wsl-rocm"),
     "device-permission": ("nvidia-driver-unresponsive", "nvidia-smi-missing", "amd-driver-missing"),
     "nvidia-driver-missing": ("device-permission",),
@@ -43,31 +50,58 @@ def softened(finding: Finding) -> Finding:
     return replace(finding, severity="warning") if finding.severity == "error" else finding
 
 
-def _errors(findings: Iterable[Finding]) -> set[str]:
+def error_codes(findings: Iterable[Finding]) -> set[Code]:
     return {finding.code for finding in findings if finding.severity == "error"}
 
 
-def diagnose(facts: Facts, environment: bool = True) -> tuple[Finding, ...]:
-    """With `environment` false, the packages are taken to be right, as they are straight after an install."""
-    host = _run((*hardware.CHECKS, *drivers.CHECKS, *access.CHECKS), facts)
-    state, build = facts.installed and facts.installed.state, facts.build
-    if state and build and state.declared and (state.torch, build.backend) == (build.name, "cpu"):
-        host = [f if f.code == "vc-runtime-missing" else softened(f) for f in host]  # --cpu chose no GPU
+def _cpu_was_asked_for(facts: Facts) -> bool:
+    state, build = facts.installed.state if facts.installed else None, facts.build
+    return bool(state and build and state.declared and state.torch == build.name and build.backend == "cpu")
+
+
+def _host_findings(facts: Facts) -> list[Finding]:
+    findings = _run((*hardware.CHECKS, *drivers.CHECKS, *access.CHECKS), facts)
+    if _cpu_was_asked_for(facts):  # then no GPU's fault is an error
+        findings = [finding if finding.code == "vc-runtime-missing" else softened(finding) for finding in findings]
     if facts.verification and facts.verification.on_gpu:
-        host = [finding for finding in host if finding.code not in REFUTABLE]
-    files = (
-        _run(packages.CHECKS if environment else (packages.shadowed,), facts, facts.installed)
-        if facts.installed
-        else []
-    )
-    # A failed run is news only when nothing accounts for it. The host accounts for the GPU failing, not the CPU.
-    on_cpu = facts.verification and not facts.verification.cpu_ok
-    accounted = _errors(files) or (_errors(host) & {"vc-runtime-missing"} if on_cpu else _errors(host))
-    findings = [*host, *files, *([] if accounted else _run(running.CHECKS, facts)), *_run(beyond.CHECKS, facts)]
-    held = {code for cause in _errors(findings) for code in _EXPLAINS.get(cause, ())}
-    kept = [
-        f
-        for f in findings
-        if f.code not in held and not (f.code == "nvidia-driver-old" and f.severity == "info" and _errors(host))
-    ]
-    return tuple(sorted(kept, key=lambda finding: _SEVERITIES.index(finding.severity)))
+        findings = [finding for finding in findings if finding.code not in _REFUTABLE]
+    if error_codes(findings):  # a newer torch that a newer driver would allow is beside the point
+        findings = [f for f in findings if (f.code, f.severity) != ("nvidia-driver-old", "info")]
+    return findings
+
+
+def _is_failure_explained(facts: Facts, of_host: list[Finding], of_packages: list[Finding]) -> bool:
+    """The host accounts for a GPU failing, but hardly ever for the CPU."""
+    if error_codes(of_packages):
+        return True
+    if facts.verification and not facts.verification.cpu_ok:
+        return "vc-runtime-missing" in error_codes(of_host)
+    return bool(error_codes(of_host))
+
+
+def _diagnose(facts: Facts, package_checks: Iterable[Callable[..., Iterator[Finding]]]) -> tuple[Finding, ...]:
+    of_host = _host_findings(facts)
+    of_packages = _run(package_checks, facts, facts.installed) if facts.installed else []
+    findings = [*of_host, *of_packages]
+    if not _is_failure_explained(facts, of_host, of_packages):
+        findings += _run(running.CHECKS, facts)
+    findings += _run(beyond.CHECKS, facts)
+    consequences = {code for cause in error_codes(findings) for code in _EXPLAINS.get(cause, ())}
+    causes = [finding for finding in findings if finding.code not in consequences]
+    return tuple(sorted(causes, key=lambda finding: _SEVERITIES.index(finding.severity)))
+
+
+def diagnose(facts: Facts) -> tuple[Finding, ...]:
+    return _diagnose(facts, packages.CHECKS)
+
+
+def diagnose_after_install(facts: Facts) -> tuple[Finding, ...]:
+    """The packages are taken to be right."""
+    return _diagnose(facts, [packages.shadowed])
+
+
+def can_try_gpus(constraints: BuildConstraints) -> bool:
+    """Whether the GPUs are here, and no known fault makes running on them pointless or liable to hang."""
+    if not constraints.selection.gpus or constraints.machine.declared:
+        return False
+    return error_codes(diagnose(Facts(constraints))) <= _REFUTABLE

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model import Finding, Machine
-from gpu_setup.resolver import explain
-from gpu_setup.resolver.rank import rank
-from gpu_setup.resolver.select import first_driver, last_driver
+from gpu_setup.selection.drivers import first_driver, last_driver, oldest_driver
+from gpu_setup.selection.rank import driver_upgrade, rank
 from gpu_setup.text import numbers
 
 _REBOOT = "Reboot. If it persists, look for the reason with: sudo dmesg | grep NVRM"
@@ -19,9 +18,9 @@ def _said(machine: Machine, source: str) -> str:
 
 
 def _get_driver(facts: Facts) -> str:
-    best = rank(facts.builds, facts.wish).fits
-    oldest = explain.oldest_driver(best[0].build, facts.wish) if best else first_driver(facts.selection.gpus)
-    return remedies.nvidia_driver(facts.machine, oldest, last_driver(facts.selection.gpus, facts.machine))
+    gpus, machine, fits = facts.selection.gpus, facts.machine, rank(facts.catalog, facts.constraints).fits
+    oldest = oldest_driver(fits[0].build, gpus, machine) if fits else first_driver(gpus)
+    return remedies.nvidia_driver(machine, oldest, last_driver(gpus, machine))
 
 
 def _not_loaded(facts: Facts) -> Finding:
@@ -58,47 +57,66 @@ def _no_device(facts: Facts) -> Finding:
     )
 
 
-def nvidia_driver(facts: Facts) -> Iterator[Finding]:
-    machine, cards = facts.machine, facts.chosen("nvidia")
-    driver, said = machine.nvidia, _said(machine, "nvidia-smi")
-    if (
-        not cards
-        or machine.jetson
-        or (machine.declared and not machine.evidence and not facts.selection.driver_too_old)
-    ):
-        return
-    upgraded = driver.smi == "absent" and driver.version and driver.library_version not in (None, driver.version)
-    if driver.smi == "mismatch" or (upgraded and not machine.wsl and not machine.container):
+def _awaits_reboot(machine: Machine) -> bool:
+    driver = machine.nvidia
+    if driver.smi == "mismatch":
+        return True
+    libraries_differ = driver.version is not None and driver.library_version not in (None, driver.version)
+    return driver.smi == "absent" and libraries_differ and not machine.wsl and not machine.container
+
+
+def _cannot_drive_card(facts: Facts) -> Finding | None:
+    machine, card = facts.machine, facts.chosen("nvidia")[0]
+    driver = machine.nvidia
+    if _awaits_reboot(machine):
         evidence = f"kernel module {driver.version}, libraries {driver.library_version}"
         message = "The NVIDIA driver was upgraded, and the old kernel module is still loaded."
-        yield Finding("nvidia-driver-mismatch", "error", message, evidence, "sudo reboot")
-    elif driver.smi == "hangs":
-        yield Finding(
-            "nvidia-driver-unresponsive", "error", "The NVIDIA driver does not answer.", f"nvidia-smi: {said}", _REBOOT
-        )
-    elif facts.selection.driver_too_old:
-        message = f"Driver {driver.version} is too old for every torch build that has code for {cards[0].name}."
-        yield Finding("nvidia-driver-old", "error", message, fix=_get_driver(facts))
-    elif driver.version is None or (driver.smi == "no-driver" and not cards[0].attached):
-        yield _not_loaded(facts)
-    elif not cards[0].attached:
-        yield _not_loaded(facts) if cards[0].kernel_driver == "nouveau" else _no_device(facts)
-    elif driver.smi == "no-driver" or (driver.smi == "failed" and re.search("NVML|device handle|fallen off", said)):
+        return Finding("nvidia-driver-mismatch", "error", message, evidence, "sudo reboot")
+    if driver.smi == "hangs":
+        evidence = f"nvidia-smi: {_said(machine, 'nvidia-smi')}"
+        return Finding("nvidia-driver-unresponsive", "error", "The NVIDIA driver does not answer.", evidence, _REBOOT)
+    if facts.selection.driver_too_old:
+        message = f"Driver {driver.version} is too old for every torch build that has code for {card.name}."
+        return Finding("nvidia-driver-old", "error", message, fix=_get_driver(facts))
+    if driver.version is None:
+        return _not_loaded(facts)
+    if card.attached:
+        return None
+    if driver.smi == "no-driver" or card.kernel_driver == "nouveau":
+        return _not_loaded(facts)
+    return _no_device(facts)
+
+
+def _smi_fails(facts: Facts) -> Finding | None:
+    """For a card that the driver has taken."""
+    machine, status, said = facts.machine, facts.machine.nvidia.smi, _said(facts.machine, "nvidia-smi")
+    if status == "ok":
+        return None
+    if status == "no-driver" or (status == "failed" and re.search("NVML|device handle|fallen off", said)):
         fix = "Restart the container: it has lost its GPU." if machine.container else _REBOOT
-        yield Finding("nvidia-driver-unresponsive", "error", "The NVIDIA driver is loaded but not working.", said, fix)
-    elif driver.smi == "no-library" and "libcuda.so.1" not in machine.libraries:
+        return Finding("nvidia-driver-unresponsive", "error", "The NVIDIA driver is loaded but not working.", said, fix)
+    if status == "no-library" and "libcuda.so.1" not in machine.libraries:
         message = "The NVIDIA kernel module is loaded, but the driver's libraries are not installed."
-        yield Finding("nvidia-driver-missing", "error", message, said, _get_driver(facts))
-    elif driver.smi != "ok":
-        message = "nvidia-smi is missing or does not work. torch does not need it, but it tells more about the cards."
-        yield Finding("nvidia-smi-missing", "warning", message, said, "Install the driver's utilities package.")
+        return Finding("nvidia-driver-missing", "error", message, said, _get_driver(facts))
+    message = "nvidia-smi is missing or does not work. torch does not need it, but it tells more about the cards."
+    return Finding("nvidia-smi-missing", "warning", message, said, "Install the driver's utilities package.")
+
+
+def nvidia_driver(facts: Facts) -> Iterator[Finding]:
+    machine = facts.machine
+    was_never_probed = machine.declared and not machine.evidence
+    if not facts.chosen("nvidia") or machine.jetson or (was_never_probed and not facts.selection.driver_too_old):
+        return
+    if finding := _cannot_drive_card(facts) or _smi_fails(facts):
+        yield finding
 
 
 def newer_driver(facts: Facts) -> Iterator[Finding]:
-    if facts.chosen("nvidia") and (better := explain.unlocked(facts.builds, facts.wish)):
-        needed = explain.oldest_driver(better, facts.wish)
-        message = f"Driver {facts.selection.driver} works; {needed} or later would unlock torch {better.version}."
-        fix = remedies.nvidia_driver(facts.machine, needed, last_driver(facts.selection.gpus, facts.machine))
+    selection, machine = facts.selection, facts.machine
+    if facts.chosen("nvidia") and (upgrade := driver_upgrade(facts.catalog, facts.constraints)):
+        release = upgrade.unlocks.version
+        message = f"Driver {selection.driver} works; {upgrade.driver} or later would unlock torch {release}."
+        fix = remedies.nvidia_driver(machine, upgrade.driver, last_driver(selection.gpus, machine))
         yield Finding("nvidia-driver-old", "info", message, fix=f"{fix} Then: gpu-setup install --upgrade")
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gpu_setup.catalog import known
 from gpu_setup.environment.state import State
-from gpu_setup.model import Build, Gpu, Machine, Verification
-from gpu_setup.probe.toolchain import Toolchain
-from gpu_setup.resolver.rank import Wish
-from gpu_setup.resolver.select import Selection
+from gpu_setup.machine.toolchain import Toolchain
+from gpu_setup.model import Build, Gpu, Machine, Vendor, Verification
+from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.selection.select import Selection
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,7 @@ class Installed:
 
 @dataclass(frozen=True)
 class Facts:
-    wish: Wish
-    builds: tuple[Build, ...]
+    constraints: BuildConstraints
     installed: Installed | None = None
     verification: Verification | None = None
     toolchain: Toolchain | None = None
@@ -49,15 +49,20 @@ class Facts:
 
     @property
     def machine(self) -> Machine:
-        return self.wish.machine
+        return self.constraints.machine
 
     @property
     def selection(self) -> Selection:
-        return self.wish.selection
+        return self.constraints.selection
+
+    @property
+    def catalog(self) -> list[Build]:
+        return known.builds(self.constraints.python.platform)
 
     @property
     def build(self) -> Build | None:
+        """The installed one."""
         return self.installed.build if self.installed else None
 
-    def chosen(self, vendor: str) -> list[Gpu]:
+    def chosen(self, vendor: Vendor) -> list[Gpu]:
         return [gpu for gpu in self.selection.gpus if gpu.vendor == vendor]

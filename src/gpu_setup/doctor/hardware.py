@@ -1,12 +1,14 @@
 """Is there a GPU that torch can use, and which are left aside?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.hardware import amd, identify, nvidia
-from gpu_setup.model import VENDOR_BACKENDS, Finding, Gpu, Machine
-from gpu_setup.resolver.fit import is_newer_than_tables
+from gpu_setup.model import VENDOR_BACKENDS, Finding, Gpu, Machine, Severity
+from gpu_setup.selection import wording
+from gpu_setup.selection.fit import is_newer_than_tables
+from gpu_setup.selection.reasons import UnusedGpu
 from gpu_setup.text import series
 
 
@@ -26,44 +28,48 @@ def routes(gpu: Gpu, machine: Machine) -> str:
     elif gpu.vendor == "amd":
         package = remedies.install(machine, "opencl-amd", "Mesa's Rusticl").rstrip(".")
         found.insert(0, f"OpenCL for PyOpenCL or pytorch_dlprim ({package}; set RUSTICL_ENABLE=radeonsi)")
-        found += ["community ROCm builds, at your own risk"] * (gpu.arch == "gfx803")
+        if gpu.arch == "gfx803":
+            found.append("community ROCm builds, at your own risk")
     else:
         found.insert(0, "OpenCL, for PyOpenCL")
     return f"The CPU build works. Routes that remain for the card: {'; '.join(found)}."
 
 
+def _one_of_each_model(gpus: Iterable[UnusedGpu]) -> Iterable[UnusedGpu]:
+    return {unused.gpu.label: unused for unused in gpus}.values()
+
+
 def unsupported(facts: Facts) -> Iterator[Finding]:
-    for aside in {aside.gpu.label: aside for aside in facts.selection.aside if aside.kind == "unsupported"}.values():
-        gpu = aside.gpu
+    for unused in _one_of_each_model(unused for unused in facts.selection.unused if unused.is_unsupported):
+        gpu = unused.gpu
         if gpu.integrated and facts.selection.gpus:
             continue  # nobody hoped to compute on it
-        hopeless = gpu.arch and not (is_newer_than_tables(gpu) or facts.machine.jetson or gpu.vendor == "apple")
-        message = f"torch cannot use {gpu.label}: {aside.reason}." + " No driver update will change that." * bool(
-            hopeless
-        )
-        severity = "info" if gpu.vendor == "intel" and gpu.integrated else "warning"
+        message = f"torch cannot use {gpu.label}: {wording.unused(unused)}."
+        if gpu.arch and not (is_newer_than_tables(gpu) or facts.machine.jetson or gpu.vendor == "apple"):
+            message += " No driver update will change that."
+        severity: Severity = "info" if gpu.vendor == "intel" and gpu.integrated else "warning"
         yield Finding("gpu-unsupported", severity, message, gpu.pci_id or "", routes(gpu, facts.machine))
 
 
 def left_aside(facts: Facts) -> Iterator[Finding]:
-    for aside in {aside.gpu.label: aside for aside in facts.selection.aside}.values():
-        message = f"{aside.gpu.label} is not used: {aside.reason}."
-        flag = f"gpu-setup install --backend {VENDOR_BACKENDS.get(aside.gpu.vendor)}"
-        if aside.kind == "incompatible":
-            fix = f"Give it an environment of its own: gpu-setup install --gpu {aside.gpu.arch}"
+    for unused in _one_of_each_model(facts.selection.unused):
+        gpu = unused.gpu
+        message = f"{gpu.label} is not used: {wording.unused(unused)}."
+        command = f"gpu-setup install --backend {VENDOR_BACKENDS.get(gpu.vendor)}"
+        if unused.kind == "incompatible":
+            fix = f"Give it an environment of its own: gpu-setup install --gpu {gpu.arch}"
             yield Finding("gpu-left-aside", "warning", message, fix=fix)
-        elif aside.kind == "tiny" and not facts.selection.gpus:
-            yield Finding(
-                "gpu-too-small", "info", message, fix=f"To try it anyway: {flag}, then gpu-setup verify --bench"
-            )
-        elif aside.kind == "passed-through" or (aside.kind == "outranked" and not aside.gpu.integrated):
-            yield Finding(
-                "gpu-left-aside", "info", message, fix=f"To use it instead: {flag}" * (aside.kind == "outranked")
-            )
+        elif unused.kind == "tiny" and not facts.selection.gpus:
+            fix = f"To try it anyway: {command}, then gpu-setup verify --bench"
+            yield Finding("gpu-too-small", "info", message, fix=fix)
+        elif unused.kind == "passed-through":
+            yield Finding("gpu-left-aside", "info", message)
+        elif unused.is_outranked and not gpu.integrated:
+            yield Finding("gpu-left-aside", "info", message, fix=f"To use it instead: {command}")
 
 
 def unseen(facts: Facts) -> Iterator[Finding]:
-    missing = [aside.gpu for aside in facts.selection.aside if aside.kind == "unseen"]
+    missing = [unused.gpu for unused in facts.selection.unused if unused.is_unseen]
     if missing and not facts.machine.container:
         usable = len(facts.selection.gpus)
         message = f"{usable + len(missing)} GPUs found, {usable} usable: the compute driver does not see the others."
@@ -79,23 +85,27 @@ def unofficial(facts: Facts) -> Iterator[Finding]:
         yield Finding("gpu-unofficial", "info", message, fix="After each upgrade, run: gpu-setup verify")
 
 
+def _hides_gpus(facts: Facts) -> bool:
+    if facts.installed and facts.installed.has_hook:
+        return True
+    return any(name.endswith("_VISIBLE_DEVICES") for name in facts.machine.variables)
+
+
 def integrated_in_the_way(facts: Facts) -> Iterator[Finding]:
     machine, build = facts.machine, facts.build
-    small = [aside.gpu for aside in facts.selection.aside if aside.gpu.vendor == "amd" and aside.gpu.attached]
-    hidden = any(name.endswith("_VISIBLE_DEVICES") for name in machine.variables) or (
-        facts.installed and facts.installed.has_hook
-    )
-    if small and facts.chosen("amd") and build and build.backend == "rocm" and not hidden:
-        own = [gpu for gpu in machine.gpus if gpu.vendor == "amd"]
-        index = ",".join(str(at) for at, gpu in enumerate(own) if gpu in facts.selection.gpus)
-        ours = machine.os == "linux" and not machine.wsl
-        fix = (
-            "gpu-setup install"
-            if ours
-            else f"Set HIP_VISIBLE_DEVICES to the index that `gpu-setup verify` shows, likely {index}."
-        )
-        message = f"{small[0].label} is visible too. It can become device 0, or crash a build with no code for it."
-        yield Finding("igpu-in-the-way", "warning", message, amd.facts(small[0].arch).get("family", ""), fix, ours)
+    if not (facts.chosen("amd") and build and build.backend == "rocm") or _hides_gpus(facts):
+        return
+    others = [unused.gpu for unused in facts.selection.unused if unused.gpu.vendor == "amd" and unused.gpu.attached]
+    if not others:
+        return
+    message = f"{others[0].label} is visible too. It can become device 0, or crash a build with no code for it."
+    evidence = amd.facts(others[0].arch).get("family", "")
+    if machine.os == "linux" and not machine.wsl:
+        yield Finding("igpu-in-the-way", "warning", message, evidence, "gpu-setup install", fixable=True)
+    else:
+        likely = facts.constraints.selected_indices()
+        fix = f"Set HIP_VISIBLE_DEVICES to the index that `gpu-setup verify` shows, likely {likely}."
+        yield Finding("igpu-in-the-way", "warning", message, evidence, fix)
 
 
 def no_gpu_here(facts: Facts) -> Iterator[Finding]:

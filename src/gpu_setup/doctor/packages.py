@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 
 from gpu_setup import text
+from gpu_setup.codes import Code
 from gpu_setup.doctor.facts import Facts, Installed
-from gpu_setup.model import Finding
-from gpu_setup.resolver.installed import misfit
-from gpu_setup.resolver.rank import serves
+from gpu_setup.hardware import amd
+from gpu_setup.model import Build, Finding, Severity
+from gpu_setup.selection import installed, wording
+from gpu_setup.selection.rank import serves
+from gpu_setup.selection.reasons import Rejection
 
 _INSTALL = "gpu-setup install"
 _LONGEST_IN_TORCH = 170
 
 
-def _ours(code: str, severity: str, message: str, evidence: str, found: Installed) -> Finding:
+def _ours(code: Code, severity: Severity, message: str, evidence: str, found: Installed) -> Finding:
     """A fault that `install` cures, unless conda owns torch."""
     if found.conda:
         return Finding(code, severity, message, evidence, f"conda remove pytorch, then: {_INSTALL}")
@@ -29,8 +32,10 @@ def presence(facts: Facts, found: Installed) -> Iterator[Finding]:
         fix = f"pip uninstall -y torch; conda remove pytorch; then: {_INSTALL}"
         yield Finding("conda-mixed", "error", "conda and pip have both installed torch here.", found.conda or "", fix)
     if found.damage:
-        more = f"\nand {len(found.damage) - 3} more" * (len(found.damage) > 3)
-        yield _ours("files-damaged", "error", "torch's files are damaged.", "\n".join(found.damage[:3]) + more, found)
+        evidence = list(found.damage[:3])
+        if len(found.damage) > 3:
+            evidence.append(f"and {len(found.damage) - 3} more")
+        yield _ours("files-damaged", "error", "torch's files are damaged.", "\n".join(evidence), found)
     elif not found.present:
         yield _ours("torch-missing", "error", "torch is not installed in this environment.", found.site, found)
     if found.missing:
@@ -40,31 +45,55 @@ def presence(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield Finding("torch-shadowed", "error", message, fix="Rename or remove it, or take its folder off PYTHONPATH.")
 
 
+def _misfit(build: Build, facts: Facts, found: Installed) -> Rejection | None:
+    """Why it will not run as the environment stands."""
+    verdict = installed.judge(build, facts.constraints)
+    if isinstance(verdict, Rejection):
+        return verdict
+    if verdict.override and not found.has_hook and amd.OVERRIDE not in facts.machine.variables:
+        return Rejection(build, "override-unset", verdict.override)
+    return None
+
+
+def _how_it_got_here(build: Build, found: Installed) -> str:
+    clues = list(found.pinned_by)
+    if found.state and found.state.torch != build.name:
+        clues.insert(0, f"gpu-setup installed {found.state.torch}; something replaced it")
+    return "; ".join(clues)
+
+
+def _wrong_build(build: Build, facts: Facts, found: Installed) -> Finding | None:
+    misfit, state = _misfit(build, facts, found), found.state
+    if misfit is None:
+        return None
+    problem = f"torch {build.name} {wording.rejection(misfit)}"
+    if state and state.declared and state.torch == build.name:
+        fix = f"For this machine's own build: {_INSTALL}"
+        return Finding("build-declared", "info", f"{problem}, but it was asked for by name.", fix=fix)
+    if facts.verification and facts.verification.on_gpu:
+        return None
+    # With no GPU to lose, a build for another machine wastes disk and nothing else.
+    severity: Severity = "error" if facts.selection.gpus else "warning"
+    return _ours("wrong-build", severity, f"{problem}.", _how_it_got_here(build, found), found)
+
+
+def _replaced(build: Build, found: Installed) -> Finding | None:
+    state = found.state
+    if state is None or state.torch == build.name:
+        return None
+    change = f"torch {state.torch} has been replaced by {build.name}"
+    if state.pinned:
+        return _ours("torch-replaced", "warning", f"{change}.", _how_it_got_here(build, found), found)
+    return Finding("torch-replaced", "info", f"{change}, which fits too.")
+
+
 def right_build(facts: Facts, found: Installed) -> Iterator[Finding]:
-    build, state = found.build, found.state
-    if not build:
+    build = found.build
+    if build is None:
         return
-    swapped = state and state.torch != build.name
-    evidence = f"gpu-setup installed {state.torch}; something replaced it" if state and swapped else ""
-    evidence = "; ".join(filter(None, (evidence, *found.pinned_by)))
-    reason = misfit(build, facts.wish, found.has_hook)
-    works = facts.verification and facts.verification.on_gpu
-    if reason and state and state.declared and not swapped:
-        message = f"torch {build.name} {reason}, but it was asked for by name."
-        yield Finding("build-declared", "info", message, fix=f"For this machine's own build: {_INSTALL}")
-    elif reason and not works:
-        # With no GPU to lose, a build for another machine wastes disk and nothing else.
-        severity = "error" if facts.selection.gpus else "warning"
-        yield _ours("wrong-build", severity, f"torch {build.name} {reason}.", evidence, found)
-    elif state and swapped and state.pinned:
-        yield _ours(
-            "torch-replaced", "warning", f"torch {state.torch} has been replaced by {build.name}.", evidence, found
-        )
-    elif state and swapped:
-        yield Finding(
-            "torch-replaced", "info", f"torch {state.torch} has been replaced by {build.name}, which fits too."
-        )
-    elif not facts.selection.gpus and not serves(build, "cpu") and not (state and state.declared):
+    if finding := _wrong_build(build, facts, found) or _replaced(build, found):
+        yield finding
+    elif not facts.selection.gpus and not serves(build, "cpu") and not (found.state and found.state.declared):
         message = f"torch {build.name} is a GPU build, and no GPU for it is seen here. It runs on the CPU."
         yield Finding("gpu-build-unused", "info", message, fix=f"To save gigabytes: {_INSTALL} --cpu")
 
@@ -84,23 +113,28 @@ def neighbours(facts: Facts, found: Installed) -> Iterator[Finding]:
             f"{len(found.leftovers)} GPU packages ({text.size(sum(found.leftovers.values()))}) are required by nothing."
         )
         yield Finding(
-            "leftover-packages", "warning", message, ", ".join(found.leftovers), "gpu-setup doctor --fix", True
+            "leftover-packages", "warning", message, ", ".join(found.leftovers), "gpu-setup doctor --fix", fixable=True
         )
+
+
+def _severity_of_shadowing(facts: Facts) -> Severity:
+    if facts.verification is None:
+        return "warning"
+    failure = facts.verification.failure
+    if failure is None:
+        return "info"
+    names_a_library = any(sign in failure.detail.lower() for sign in (".so", "cudnn", "cublas"))
+    return "error" if failure.status == "crashed" or names_a_library else "info"
 
 
 def shadowed(facts: Facts, found: Installed) -> Iterator[Finding]:
     if not found.shadowing:
         return
-    failure = facts.verification and facts.verification.failure
-    blamed = failure and (
-        failure.status == "crashed" or any(s in failure.detail.lower() for s in (".so", "cudnn", "cublas"))
-    )
-    severity = "error" if blamed else "info" if facts.verification else "warning"
     message = (
         "LD_LIBRARY_PATH holds system copies of libraries that torch brings itself, and they may be loaded instead."
     )
     fix = "Take that folder out of LD_LIBRARY_PATH; the wheel needs no system CUDA or ROCm."
-    yield Finding("library-shadowed", severity, message, "\n".join(found.shadowing[:3]), fix)
+    yield Finding("library-shadowed", _severity_of_shadowing(facts), message, "\n".join(found.shadowing[:3]), fix)
 
 
 def long_paths(facts: Facts, found: Installed) -> Iterator[Finding]:

@@ -67,9 +67,8 @@ def install(machine: Machine, what: str, otherwise: str) -> str:
 def nvidia_driver(machine: Machine, oldest: str, newest: str | None) -> str:
     which = f"driver {newest}, the last for this card" if newest else f"driver {oldest} or later"
     if machine.has_windows_drivers:
-        return (
-            f"In Windows, install NVIDIA {which}, from nvidia.com/drivers" + ", then run: wsl --shutdown" * machine.wsl
-        )
+        fix = f"In Windows, install NVIDIA {which}, from nvidia.com/drivers"
+        return f"{fix}, then run: wsl --shutdown" if machine.wsl else fix
     if machine.container:
         return f"On the container's host, install NVIDIA {which}."
     distribution = family(machine) or ""

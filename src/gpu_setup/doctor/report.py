@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 
 from gpu_setup import text
+from gpu_setup.machine.machine_file import SCHEMA
 from gpu_setup.model import Finding, Machine, Verification
-from gpu_setup.probe.machine_file import SCHEMA
 
 _HOMES = re.compile(r"(?i)(/home/|/Users/|[A-Z]:\\Users\\)[^/\\:\s'\"]+")
 _SERIALS = re.compile(r"(?i)\b(GPU|MIG)-[0-9a-f][0-9a-f-]{7,}")
@@ -74,7 +74,8 @@ def markdown(
     for finding in findings:
         lines += ["", f"**{finding.severity}** `{finding.code}`: {safe(finding.message)}"]
         lines += block("\n".join(filter(None, (finding.evidence, finding.fix and f"Fix: {finding.fix}"))))
-    lines += [] if findings else ["", "None."]
+    if not findings:
+        lines += ["", "None."]
     if verification:
         rows = (f"{check.device} {check.name}: {check.status} {check.step}".strip() for check in verification.devices)
         lines += ["", "## Verification", *block("\n".join(rows))]

@@ -1,1 +1,1 @@
-"""The target Python: where it is, what it holds, and what its user asks for and has configured."""
+"""The target Python: where it is, and what it holds."""

@@ -5,11 +5,12 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpu_setup import child, journal, process, text
 from gpu_setup.errors import TargetError
+from gpu_setup.machine.host import user_variables
 from gpu_setup.model import Python
 from gpu_setup.model.machine import PLATFORMS, platform_name, system_names
 
@@ -30,11 +31,18 @@ class Environment:
     cache_tag: str
     is_venv: bool
     managed: bool
+    variables: Mapping[str, str] = field(repr=False)
+    """Those that its Python, uv and pip run under."""
 
     @property
     def home(self) -> Path:
         """Where gpu-setup keeps its state, journal and staged files."""
         return Path(journal.home(str(self.prefix), str(self.site)))
+
+    @property
+    def work(self) -> Path:
+        """An install's scratch folder, on the same disk as site-packages."""
+        return self.home / journal.WORK
 
 
 def _interpreter_in(folder: Path) -> Path | None:
@@ -49,46 +57,57 @@ def _is_tool_venv(prefix: Path) -> bool:
     return prefix.resolve().parent.name.startswith(("archive-v", "environments-v")) or "pipx" in prefix.parts[-3:-1]
 
 
+def _named(given: str | os.PathLike[str]) -> Path:
+    path = Path(os.path.expanduser(given))
+    found: Path | str | None
+    if path.is_dir():
+        found = _interpreter_in(path)
+    elif path.is_file():
+        found = path
+    else:
+        found = shutil.which(str(path))
+    if not found:
+        raise TargetError("python-not-found", f"There is no Python at {path}.", _MAKE_ONE)
+    return Path(os.path.abspath(found))  # not resolved: a venv's python is a link out of the venv
+
+
+def _activated(variables: Mapping[str, str], own_venv: Path | None) -> Path | None:
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        if not variables.get(name) or Path(variables[name]) == own_venv:
+            continue
+        if found := _interpreter_in(Path(variables[name])):
+            return found
+        raise TargetError("python-not-found", f"{name} names {variables[name]}, which has no Python.", _MAKE_ONE)
+    return None
+
+
 def locate(given: str | os.PathLike[str] | None, variables: Mapping[str, str]) -> Path:
     if given is not None:
-        path = Path(os.path.expanduser(given))
-        found = _interpreter_in(path) if path.is_dir() else path if path.is_file() else shutil.which(str(path))
-        if not found:
-            raise TargetError("python-not-found", f"There is no Python at {path}.", _MAKE_ONE)
-        return Path(os.path.abspath(found))  # not resolved: a venv's python is a link out of the venv
-    in_venv = sys.prefix != sys.base_prefix
-    if in_venv and not _is_tool_venv(Path(sys.prefix)):
+        return _named(given)
+    own_venv = Path(sys.prefix) if sys.prefix != sys.base_prefix else None
+    if own_venv and not _is_tool_venv(own_venv):
         return Path(sys.executable)
-    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
-        if variables.get(name) and Path(variables[name]) != Path(sys.prefix if in_venv else ""):
-            if not (found := _interpreter_in(Path(variables[name]))):
-                raise TargetError(
-                    "python-not-found", f"{name} names {variables[name]}, which has no Python.", _MAKE_ONE
-                )
-            return found.absolute()
-    if found := _interpreter_in(Path(".venv")):
+    if found := _activated(variables, own_venv) or _interpreter_in(Path(".venv")):
         return found.absolute()
-    if not in_venv:
+    if own_venv is None:
         return Path(sys.executable)
     folders = variables.get("PATH", "").split(os.pathsep)
-    outside = os.pathsep.join(folder for folder in folders if Path(folder).parent != Path(sys.prefix))
-    if found := shutil.which("python3", path=outside) or shutil.which("python", path=outside):
-        return Path(found)
+    outside = os.pathsep.join(folder for folder in folders if Path(folder).parent != own_venv)
+    if on_path := shutil.which("python3", path=outside) or shutil.which("python", path=outside):
+        return Path(on_path)
     raise TargetError("python-not-found", "No Python environment was found.", _MAKE_ONE)
 
 
 def describe(executable: Path, variables: Mapping[str, str]) -> Environment:
     done = process.run([str(executable), child.script("describe")], 60, variables)
-    if "too old: " in done.err:
-        message = (
-            f"{executable} is Python {done.err.partition('too old: ')[2].strip()}, and torch 2 needs 3.8 or later."
-        )
-        raise TargetError("python-unsupported", message, "Make the environment with a newer Python.")
     try:
         facts = json.loads(done.out.rpartition("\ngpu-setup:")[2].partition("\n")[0])
+        if "too_old" in facts:
+            message = f"{executable} is Python {facts['too_old']}, and torch 2 needs 3.8 or later."
+            raise TargetError("python-unsupported", message, "Make the environment with a newer Python.")
         paths = {name: Path(path) for name, path in facts["paths"].items()}
     except (ValueError, KeyError, TypeError):
-        evidence = text.excerpt(done.text) or done.stopped
+        evidence = text.excerpt(done.text) or done.ending
         raise TargetError("python-broken", f"{executable} does not run as a Python.", _MAKE_ONE, evidence) from None
     system, arch = system_names(facts["sys_platform"], facts["machine"])
     python = Python(
@@ -112,18 +131,35 @@ def describe(executable: Path, variables: Mapping[str, str]) -> Environment:
         facts["cache_tag"],
         facts["is_venv"],
         managed=not facts["is_venv"] and (paths["stdlib"] / "EXTERNALLY-MANAGED").exists(),
+        variables=variables,
     )
+
+
+def find_environment(given: str | os.PathLike[str] | None) -> Environment:
+    """The one that --python names, else the first of docs/commands.md's list."""
+    variables = user_variables()
+    return describe(locate(given, variables), variables)
+
+
+def find_environment_or_own(given: str | os.PathLike[str] | None) -> Environment:
+    """For commands that change nothing, which can do with the tool's own Python where there is no other."""
+    try:
+        return find_environment(given)
+    except TargetError:
+        if given:
+            raise
+        return describe(Path(sys.executable), user_variables())
 
 
 def check_changeable(environment: Environment) -> None:
     if environment.managed:
         message = f"{environment.executable} is managed by the system or by uv, which forbids installing into it."
         raise TargetError("python-managed", message, _MAKE_ONE)
-    if not os.access(nearest_existing(environment.site), os.W_OK):
+    if not os.access(_nearest_existing(environment.site), os.W_OK):
         raise TargetError("python-read-only", f"{environment.site} is not writable.", _MAKE_ONE)
 
 
-def nearest_existing(path: Path) -> Path:
+def _nearest_existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if folder.exists())
 
 

@@ -23,6 +23,10 @@ class State:
     links: tuple[str, ...] = ()
     """Where the wheels came from, without credentials."""
 
+    @property
+    def flavour(self) -> str:
+        return self.torch.partition("+")[2] or "cpu"
+
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n"
 

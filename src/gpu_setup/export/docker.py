@@ -5,8 +5,8 @@ import shlex
 
 from gpu_setup.export import pip
 from gpu_setup.export.recipe import Recipe
-from gpu_setup.model import Machine
-from gpu_setup.resolver import containers
+from gpu_setup.model import Backend, Machine
+from gpu_setup.selection import containers
 
 _SYSTEM_PACKAGES = {"rocm": "libatomic1 libquadmath0"}
 
@@ -32,7 +32,7 @@ def dockerfile(recipe: Recipe) -> str:
     return "\n".join(lines) + "\n"
 
 
-def docker_run(backend: str, machine: Machine) -> str:
+def docker_run(backend: Backend, machine: Machine) -> str:
     # Docker's 64 MB of shared memory is too little for DataLoader workers.
     return (
         shlex.join(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from gpu_setup import text
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.export.recipe import Recipe
-from gpu_setup.model import FAMILY
 
 
 def comment(words: str) -> str:
@@ -22,10 +22,10 @@ def _pages(recipe: Recipe) -> list[str]:
 
 def command(recipe: Recipe, arguments: Sequence[str]) -> str:
     """`arguments` are the user's others, as given. Those never meet the vendor's index, whose copies are stale."""
-    pins = [*(part.requirement for part in recipe.parts if part.name in FAMILY), *recipe.limits]
+    pins = [*(part.requirement for part in recipe.parts if part.name in TORCH_AND_COMPANIONS), *recipe.constraints]
     if (
         recipe.index_url
-        and recipe.vendors
+        and recipe.from_vendor
         and not recipe.flat
         and (recipe.build.backend in ("rocm", "xpu") or not arguments)
     ):
@@ -47,5 +47,9 @@ def requirements(recipe: Recipe) -> str:
         lines.append(f"--extra-index-url {_url(recipe.index_url)}")
     else:
         lines += [f"--find-links {_url(page)}" for page in _pages(recipe)]
-    lines += [*(part.requirement for part in recipe.parts), *recipe.limits, *map(text.without_userinfo, recipe.others)]
+    lines += [
+        *(part.requirement for part in recipe.parts),
+        *recipe.constraints,
+        *map(text.without_userinfo, recipe.others),
+    ]
     return "\n".join(lines) + "\n"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from gpu_setup.catalog.packages import constraints_of
 from gpu_setup.model import Build, Python
 
 
@@ -28,8 +29,8 @@ class Recipe:
     index_url: str | None
     """None when torch comes from the default index."""
     flat: bool = False
-    vendors: bool = True
-    """Whether that is the vendor's index or a mirror of it, which has the everyday dependencies too."""
+    from_vendor: bool = True
+    """Whether that is the vendor's index or a mirror of it, which has torch's general dependencies too."""
     complete: bool = True
     """False when made from the catalog alone, which does not know the vendor packages."""
     others: tuple[str, ...] = ()
@@ -42,5 +43,5 @@ class Recipe:
         return not self.complete and self.build.backend in ("rocm", "xpu")
 
     @property
-    def limits(self) -> tuple[str, ...]:
-        return ("numpy<2",) * self.build.numpy1
+    def constraints(self) -> tuple[str, ...]:
+        return constraints_of(self.build)

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gpu_setup import text
+from gpu_setup.catalog import known
 from gpu_setup.export.pip import comment
 from gpu_setup.export.recipe import Part, Recipe
+from gpu_setup.model import Build
 
 _SYSTEMS = {"linux": "linux", "win": "win32", "macos": "darwin"}
 
@@ -22,9 +24,9 @@ def _extra_name(recipe: Recipe, recipes: Sequence[Recipe]) -> str:
     return (f"{build.flavour}-torch{build.version}" if len(rivals) > 1 else build.flavour).replace(".", "-")
 
 
-def _requirement(part: Part, recipe: Recipe, oldest_python: str) -> str:
+def _requirement(part: Part, recipe: Recipe) -> str:
     """uv locks for every platform and Python at once, so each line says where its wheel exists."""
-    where = [f"python_version >= '{oldest_python}'"]
+    where = [f"python_version >= '{_oldest_python(recipe.build)}'"]
     if recipe.build.flavour == "cpu":  # the same index has the macOS wheel, which carries no +cpu
         part = Part(part.name, part.version.removesuffix("+cpu"), part.extras)
     else:
@@ -32,20 +34,31 @@ def _requirement(part: Part, recipe: Recipe, oldest_python: str) -> str:
     return f"{part.requirement}; {' and '.join(where)}"
 
 
-def tables(recipes: Sequence[Recipe], oldest_pythons: Sequence[str]) -> str:
+def _index_table(name: str, url: str, recipe: Recipe) -> list[str]:
+    lines = [f"name = {_string(name)}", f"url = {_string(text.without_userinfo(url))}"]
+    if recipe.flat:
+        lines.append('format = "flat"')
+    # Without the list of vendor packages, the index has to serve whatever they turn out to be.
+    if not recipe.needs_whole_index:
+        lines.append("explicit = true")
+    return lines
+
+
+def _oldest_python(build: Build) -> str:
+    return min(known.release(build.version, build.platform)["pythons"].split(), key=text.numbers)
+
+
+def tables(recipes: Sequence[Recipe]) -> str:
     extras: dict[str, list[str]] = defaultdict(list)
     notes: dict[str, list[str]] = defaultdict(list)
     sources: dict[str, dict[str, str]] = defaultdict(dict)
     indexes: dict[str, list[str]] = {}
-    for recipe, oldest in zip(recipes, oldest_pythons, strict=True):
+    for recipe in recipes:
         extra = _extra_name(recipe, recipes)
         notes[extra] += [f"for {recipe.serves}", *(f"run it with {n}={v}" for n, v in recipe.variables.items())]
-        extras[extra] += [*(_requirement(part, recipe, oldest) for part in recipe.parts), *recipe.limits]
+        extras[extra] += [*(_requirement(part, recipe) for part in recipe.parts), *recipe.constraints]
         if recipe.index_url:
-            url = text.without_userinfo(recipe.index_url)
-            indexes[extra] = [f'name = "torch-{extra}"', f"url = {_string(url)}", *['format = "flat"'] * recipe.flat]
-            # Without the list of vendor packages, the index has to serve whatever they turn out to be.
-            indexes[extra] += ["explicit = true"] * (not recipe.needs_whole_index)
+            indexes[extra] = _index_table(f"torch-{extra}", recipe.index_url, recipe)
             for part in (part for part in recipe.parts if part.page):
                 sources[part.name][extra] = f'{{ index = "torch-{extra}", extra = "{extra}" }}'
     lines = [

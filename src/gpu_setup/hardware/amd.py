@@ -19,6 +19,10 @@ def facts(arch: str | None) -> Row:
     return next((row for row in table("amd") if row["target"] == arch), {})
 
 
+def is_integrated(arch: str | None) -> bool:
+    return facts(arch).get("kind", "discrete") != "discrete"
+
+
 def from_kfd(version: int) -> str:
     """KFD packs major, minor and step in decimal; the name writes the last two in hex (90010 is gfx90a)."""
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"

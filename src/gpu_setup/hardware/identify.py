@@ -1,10 +1,10 @@
 """From a PCI id to a GPU."""
 
 from gpu_setup.hardware import amd, nvidia
-from gpu_setup.model import Gpu
+from gpu_setup.model import Gpu, Vendor
 from gpu_setup.tables import by_pci_id, table
 
-VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
+VENDORS: dict[str, Vendor] = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
 _BRANDS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
 _DISPLAY_ONLY = {
     "1013": "Cirrus virtual display",
@@ -31,7 +31,7 @@ def from_pci_id(pci_id: str, name: str | None = None) -> Gpu:
         integrated = arch in _SYSTEM_ON_CHIP
     elif vendor == "amd":
         arch = amd.target(device)
-        integrated = amd.facts(arch).get("kind", "discrete") != "discrete"
+        integrated = amd.is_integrated(arch)
     elif vendor == "intel" and (row := by_pci_id("intel", device)):
         arch, integrated, fallback = row["target"], row["kind"] != "discrete", f"Intel {row['family']}"
     if name is None and vendor in _BRANDS:
@@ -41,8 +41,8 @@ def from_pci_id(pci_id: str, name: str | None = None) -> Gpu:
 
 
 def _facts(gpu: Gpu) -> dict[str, str]:
-    if gpu.vendor == "intel":
-        return by_pci_id("intel", gpu.pci_id[5:]) or {} if gpu.pci_id else {}
+    if gpu.vendor == "intel" and gpu.pci_id:
+        return by_pci_id("intel", gpu.pci_id[5:]) or {}
     return amd.facts(gpu.arch)
 
 

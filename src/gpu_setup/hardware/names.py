@@ -44,32 +44,39 @@ def _starts(product: str) -> set[str]:
     return {"".join(words[start:end]) for start in range(number + 1) for end in range(number + 1, len(words) + 1)}
 
 
-def _by_name(spec: str) -> Gpu:
+def _matches(spec: str) -> list[tuple[str, str]]:
+    """Each product that the text could mean, with its PCI id. Trailing details such as "80GB" may be dropped."""
     makers = tuple(maker for maker, brands in _MAKERS.items() if re.search(brands, spec.lower()))
     known = [(product, pci_id, _starts(product)) for product, pci_id in _known() if pci_id.startswith(makers or "")]
     words = _words(spec)
     while True:
         typed = "".join(words)
-        hits = [(product, pci_id) for product, pci_id, starts in known if typed in starts]
-        if hits or len(words) < 2 or not _DETAIL.fullmatch(words[-1]):
-            break
+        if hits := [(product, pci_id) for product, pci_id, starts in known if typed in starts]:
+            return hits
+        if len(words) < 2 or not _DETAIL.fullmatch(words[-1]):
+            raise _unknown(spec, typed, [product for product, _, _ in known])
         words.pop()
-    if not hits:
-        spelled = {"".join(_words(product)): product for product, _, _ in known}
-        near = [spelled[key] for key in difflib.get_close_matches(typed[:60], spelled, n=5)]
-        fix = f"Did you mean {', '.join(near)}? {_FORMS}" if near else _FORMS
-        raise UsageError("gpu-unknown", f"No GPU called {spec[:80]!r} is known.", fix)
+
+
+def _unknown(spec: str, typed: str, products: list[str]) -> UsageError:
+    spelled = {"".join(_words(product)): product for product in products}
+    near = [spelled[key] for key in difflib.get_close_matches(typed[:60], spelled, n=5)]
+    fix = f"Did you mean {', '.join(near)}? {_FORMS}" if near else _FORMS
+    return UsageError("gpu-unknown", f"No GPU called {spec[:80]!r} is known.", fix)
+
+
+def _by_name(spec: str) -> Gpu:
     by_arch: dict[str | None, Gpu] = {}
-    for product, pci_id in sorted(hits, key=lambda hit: len(_words(hit[0]))):
+    for product, pci_id in sorted(_matches(spec), key=lambda hit: len(_words(hit[0]))):
         gpu = from_pci_id(pci_id, product)
         by_arch.setdefault(gpu.arch, gpu)
-    if len(by_arch) > 1:
-        # A bare number such as 4090 or 5090 also names cards from before any torch build; nobody means those.
-        by_arch = {arch: gpu for arch, gpu in by_arch.items() if arch not in (None, "1.0", "pre-arc")} or by_arch
-    if len(by_arch) > 1:
-        choices = "; ".join(f"{gpu.label}, {gpu.pci_id}" for gpu in list(by_arch.values())[:8])
+    # A bare number such as 4090 or 5090 also names cards from before any torch build; nobody means those.
+    recent = [gpu for gpu in by_arch.values() if gpu.arch not in (None, "1.0", "pre-arc")]
+    gpus = recent or list(by_arch.values())
+    if len(gpus) > 1:
+        choices = "; ".join(f"{gpu.label}, {gpu.pci_id}" for gpu in gpus[:8])
         raise UsageError("gpu-ambiguous", f"{spec!r} names different GPUs: {choices}.", "Give the full name or id.")
-    return next(iter(by_arch.values()))
+    return gpus[0]
 
 
 def parse(spec: str) -> Gpu:
@@ -78,10 +85,19 @@ def parse(spec: str) -> Gpu:
     if re.fullmatch(r"[0-9a-f]{4}:[0-9a-f]{4}", text):
         return from_pci_id(text)
     if amd.TARGET.fullmatch(text):
-        return Gpu("amd", f"AMD {text}", text, integrated=amd.facts(text).get("kind", "discrete") != "discrete")
+        return Gpu("amd", f"AMD {text}", text, integrated=amd.is_integrated(text))
     if found := re.fullmatch(r"(?:sm|compute)[_ -]?([1-9]\d?)(\d)[af]?|([1-9]\d?)\.(\d)", text):
         arch = ".".join(filter(None, found.groups()))
         return Gpu("nvidia", f"NVIDIA compute {arch}", arch)
     if re.fullmatch(r"mps|apple( silicon)?|(apple )?m[1-9]( (pro|max|ultra))?", text):
         return Gpu("apple", "Apple silicon", "apple", integrated=True)
     return _by_name(spec)
+
+
+def spec_of(gpu: Gpu) -> str:
+    """What `parse` would take to name this card again."""
+    if gpu.vendor == "apple":
+        return "mps"
+    if gpu.arch and gpu.vendor != "intel":
+        return gpu.arch
+    return gpu.pci_id or gpu.name

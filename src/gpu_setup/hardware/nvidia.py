@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from gpu_setup.model.machine import DriverSystem
 from gpu_setup.tables import Row, by_pci_id, table
 from gpu_setup.text import numbers
 
@@ -34,28 +35,28 @@ def runs_code(arch: str, sm: str, toolkit: tuple[int, ...]) -> bool:
 
 
 @cache
-def _driver(cuda: tuple[int, ...], windows: bool) -> str | None:
+def _driver(cuda: tuple[int, ...], system: DriverSystem) -> str | None:
     rows = (row for row in table("cuda") if numbers(row["cuda"]) == cuda)
-    return next((row["windows" if windows else "linux"] for row in rows), None)
+    return next((row[system] for row in rows), None)
 
 
 def newest_known_branch() -> int:
     return max(numbers(row["linux"])[0] for row in table("cuda"))
 
 
-def driver_floor(toolkit: tuple[int, ...], windows: bool) -> str:
+def driver_floor(toolkit: tuple[int, ...], system: DriverSystem) -> str:
     """The oldest driver that runs a wheel built with this toolkit.
 
     A CUDA major that the table lacks needs a driver newer than any in it.
     """
     if toolkit < (11,):
         return "440"
-    return _driver(toolkit[:1], windows) or str(newest_known_branch() + 1)
+    return _driver(toolkit[:1], system) or str(newest_known_branch() + 1)
 
 
-def own_driver(toolkit: tuple[int, ...], windows: bool) -> str:
+def own_driver(toolkit: tuple[int, ...], system: DriverSystem) -> str:
     """The oldest driver that supports all of this toolkit, run-time compilation included."""
-    return _driver(toolkit, windows) or str(newest_known_branch() + 1)
+    return _driver(toolkit, system) or str(newest_known_branch() + 1)
 
 
 def jetson(release: str) -> Row:

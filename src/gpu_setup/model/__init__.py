@@ -1,17 +1,18 @@
 """The frozen values that pass between stages."""
 
-from gpu_setup.model.build import COMPANIONS, FAMILY, VENDOR_BACKENDS, Build, Python
-from gpu_setup.model.machine import DeviceNode, Evidence, Gpu, Machine, NvidiaDriver
-from gpu_setup.model.report import Benchmark, DeviceCheck, Event, Finding, Progress, Speed, Verification
+from gpu_setup.model.build import VENDOR_BACKENDS, Backend, Build, Channel, EngineName, Python
+from gpu_setup.model.machine import DeviceNode, Evidence, Gpu, Machine, NvidiaDriver, Vendor
+from gpu_setup.model.report import Benchmark, DeviceCheck, Event, Finding, Progress, Severity, Speed, Verification
 
 __all__ = [
-    "COMPANIONS",
-    "FAMILY",
     "VENDOR_BACKENDS",
+    "Backend",
     "Benchmark",
     "Build",
+    "Channel",
     "DeviceCheck",
     "DeviceNode",
+    "EngineName",
     "Event",
     "Evidence",
     "Finding",
@@ -20,6 +21,8 @@ __all__ = [
     "NvidiaDriver",
     "Progress",
     "Python",
+    "Severity",
     "Speed",
+    "Vendor",
     "Verification",
 ]

@@ -1,12 +1,25 @@
 """A build of torch, and the Python that it must suit."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from gpu_setup.model.machine import Vendor
 from gpu_setup.text import numbers
 
-COMPANIONS = ("torchvision", "torchaudio")
-FAMILY = ("torch", *COMPANIONS)
-VENDOR_BACKENDS = {"nvidia": "cuda", "amd": "rocm", "intel": "xpu", "apple": "mps"}
+Backend = Literal["cpu", "cuda", "rocm", "xpu", "mps"]
+Channel = Literal["stable", "nightly"]
+EngineName = Literal["uv", "pip"]
+Basis = Literal["read", "inferred", "unseen", "unconfirmed"]
+VENDOR_BACKENDS: dict[Vendor, Backend] = {"nvidia": "cuda", "amd": "rocm", "intel": "xpu", "apple": "mps"}
+_FLAVOUR_PREFIXES: dict[str, Backend] = {"cu": "cuda", "rocm": "rocm", "xpu": "xpu", "mps": "mps"}
+
+
+def backend_of(flavour: str) -> Backend:
+    """Takes a flavour such as "cu126", or a backend's own name."""
+    for prefix, backend in _FLAVOUR_PREFIXES.items():
+        if flavour.startswith(prefix):
+            return backend
+    return "cpu"
 
 
 @dataclass(frozen=True)
@@ -28,7 +41,7 @@ class Python:
     @property
     def abi(self) -> str:
         """Such as "3.11" or "3.14t"."""
-        return self.minor + "t" * self.free_threaded
+        return f"{self.minor}t" if self.free_threaded else self.minor
 
 
 @dataclass(frozen=True)
@@ -46,18 +59,21 @@ class Build:
     min_os: str = ""
     mps_os: str = ""
     numpy1: bool = False
-    basis: str = "inferred"
-    """How `targets` is known: "read", "inferred", "unseen", or "unconfirmed" when they are a guess."""
+    basis: Basis = "inferred"
+    """How `targets` is known. "unseen" is a build that nobody has seen published, and "unconfirmed" a guess."""
 
     @property
     def name(self) -> str:
         return self.version if self.platform.startswith("macos") else f"{self.version}+{self.flavour}"
 
     @property
-    def backend(self) -> str:
-        if self.platform == "macos_arm64":
-            return "mps"
-        return next((name for name in ("cuda", "rocm", "xpu") if self.flavour.startswith(name[:2])), "cpu")
+    def suffix(self) -> str:
+        """Such as "+cu126"; empty on macOS."""
+        return self.name.removeprefix(self.version)
+
+    @property
+    def backend(self) -> Backend:
+        return "mps" if self.platform == "macos_arm64" else backend_of(self.flavour)
 
     @property
     def toolkit(self) -> tuple[int, ...]:

@@ -1,12 +1,18 @@
 """A machine as probed. These fields are the machine-file format: add to them, never rename or remove."""
 
 from dataclasses import dataclass, field
+from typing import Literal
+
+Vendor = Literal["nvidia", "amd", "intel", "apple", "other"]
+SmiStatus = Literal["ok", "absent", "hangs", "mismatch", "no-driver", "no-devices", "no-library", "failed"]
+EvidenceStatus = Literal["ok", "failed", "timeout", "unreadable"]
+DriverSystem = Literal["linux", "windows"]
 
 
 @dataclass(frozen=True)
 class Gpu:
-    vendor: str
-    """"nvidia", "amd", "intel", "apple", or "other" for server and virtual display adapters."""
+    vendor: Vendor
+    """Server and virtual display adapters are "other"."""
     name: str
     arch: str | None = None
     """Such as "8.9", "gfx1100" or "bmg"; None when nothing could tell."""
@@ -26,7 +32,9 @@ class Gpu:
     def label(self) -> str:
         if not self.arch or self.vendor not in ("nvidia", "amd") or self.arch in self.name:
             return self.name
-        return f"{self.name} ({'compute ' if self.vendor == 'nvidia' else ''}{self.arch})"
+        if self.vendor == "nvidia":
+            return f"{self.name} (compute {self.arch})"
+        return f"{self.name} ({self.arch})"
 
 
 @dataclass(frozen=True)
@@ -38,8 +46,8 @@ class NvidiaDriver:
     """The newest CUDA that the driver names; asked only of drivers newer than our table."""
     open_module: bool | None = None
     module_on_disk: bool = False
-    smi: str = "absent"
-    """How nvidia-smi did: "ok", "absent", "hangs", "mismatch", "no-driver", "no-devices", "no-library", "failed"."""
+    smi: SmiStatus = "absent"
+    """How nvidia-smi did."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +67,7 @@ class DeviceNode:
 @dataclass(frozen=True)
 class Evidence:
     source: str
-    status: str
-    """"ok", "failed", "timeout" or "unreadable"."""
+    status: EvidenceStatus
     detail: str = ""
 
 
@@ -101,6 +108,10 @@ class Machine:
         return self.os == "windows" or self.wsl
 
     @property
+    def driver_system(self) -> DriverSystem:
+        return "windows" if self.has_windows_drivers else "linux"
+
+    @property
     def platform(self) -> str:
         return platform_name(self.os, self.arch)
 
@@ -115,7 +126,9 @@ def platform_name(os: str, arch: str) -> str:
     """The catalog's name for an OS and processor, such as "linux_x86_64" or "win_amd64"."""
     if os == "windows":
         return "win_" + {"x86_64": "amd64", "aarch64": "arm64"}.get(arch, arch)
-    return f"{os}_{'arm64' if (os, arch) == ('macos', 'aarch64') else arch}"
+    if (os, arch) == ("macos", "aarch64"):
+        return "macos_arm64"
+    return f"{os}_{arch}"
 
 
 PLATFORMS = {

@@ -2,16 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
+
+from gpu_setup.codes import Code
+
+EventKind = Literal["step", "notice", "detail", "download"]
+Severity = Literal["error", "warning", "info"]
+CheckStatus = Literal["ok", "error", "wrong-result", "crashed", "timeout", "unavailable"]
 
 
 @dataclass(frozen=True)
 class Event:
-    kind: str
-    """"step" (a labelled line), "notice", "detail", or "download" (`done` of `total` bytes of `message`)."""
+    kind: EventKind
+    """A step is a labelled line. A download has fetched `done` of the `total` bytes of the file `message`."""
     message: str
     label: str = ""
     done: int = 0
     total: int = 0
+    ends_downloads: bool = False
+    """Whether no download follows, so that a progress bar can be closed."""
 
 
 Progress = Callable[[Event], None]
@@ -19,9 +28,8 @@ Progress = Callable[[Event], None]
 
 @dataclass(frozen=True)
 class Finding:
-    code: str
-    severity: str
-    """"info", "warning" or "error"."""
+    code: Code
+    severity: Severity
     message: str
     evidence: str = ""
     fix: str = ""
@@ -33,13 +41,14 @@ class Finding:
 class DeviceCheck:
     device: str
     """Such as "cpu" or "cuda:0"."""
-    status: str
-    """"ok", "error", "wrong-result", "crashed", "timeout" or "unavailable"."""
+    status: CheckStatus
     name: str = ""
     memory_mib: int | None = None
     step: str = ""
-    """The step that failed."""
+    """The step that failed, in words."""
     detail: str = ""
+    package: str = ""
+    """The package beside torch that failed, if it was not torch itself."""
 
 
 @dataclass(frozen=True)

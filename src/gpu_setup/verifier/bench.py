@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from gpu_setup.errors import InstallError
 from gpu_setup.model import Benchmark, Speed
-from gpu_setup.verifier.run import Job, transcribe
+from gpu_setup.verifier.job import Job
+from gpu_setup.verifier.run import transcribe
 
 BUDGET = 8.0
 """Seconds of measuring, shared among the devices."""
@@ -26,11 +27,12 @@ def verdict(speeds: Sequence[Speed]) -> str:
 
 
 def measure(job: Job, gpus: int) -> Benchmark:
-    transcript = transcribe(replace(job, companions=()), bench=min(1.0, BUDGET / (2 + 4 * gpus)))
-    for device, record in transcript.devices.items():
-        if record.get("status", "ok") != "ok":
+    transcript = transcribe(replace(job, companions=()), bench_seconds=min(1.0, BUDGET / (2 + 4 * gpus)))
+    speeds = []
+    for report in transcript.devices.values():
+        if report.status not in (None, "ok"):
             fix = "Stop other programs that use its memory, and try again."
-            raise InstallError("bench-failed", f"The benchmark failed on {device}.", fix, record["detail"])
-    measured = {device: record for device, record in transcript.devices.items() if "rates" in record}
-    speeds = tuple(Speed(device, record.get("name", "CPU"), **record["rates"]) for device, record in measured.items())
-    return Benchmark(speeds, transcript.facts["vectors"], transcript.facts["threads"], verdict(speeds))
+            raise InstallError("bench-failed", f"The benchmark failed on {report.device}.", fix, report.detail)
+        if report.rates:
+            speeds.append(Speed(report.device, report.name or "CPU", **report.rates))
+    return Benchmark(tuple(speeds), transcript.facts["vectors"], transcript.facts["threads"], verdict(speeds))

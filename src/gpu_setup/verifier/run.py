@@ -2,102 +2,130 @@
 
 import json
 import signal
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from gpu_setup import child, process, text
-from gpu_setup.model import DeviceCheck, Verification
+from gpu_setup.model import Backend, DeviceCheck, Verification
+from gpu_setup.model.report import CheckStatus
+from gpu_setup.verifier.job import Job
 
 SCRIPT = child.script("compute")
-TIME_LIMIT = 300.0
-"""For one child. A first ROCm convolution compiles its kernels, which can take minutes."""
+_MARK = "gpu-setup:"
 _NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1", "ROCR_VISIBLE_DEVICES": ""}
-_KINDS = {"cuda": "cuda", "rocm": "cuda", "xpu": "xpu", "mps": "mps"}
-Record = dict[str, Any]
+_DEVICE_TYPES: dict[Backend, str] = {"cuda": "cuda", "rocm": "cuda", "xpu": "xpu", "mps": "mps"}
 
 
 @dataclass(frozen=True)
-class Job:
-    executable: Path
-    variables: Mapping[str, str]
-    backend: str = "cpu"
-    expected: int = 1
-    """How many GPUs torch must see at least."""
-    skip: tuple[str, ...] = ()
-    """Architectures of GPUs that were left aside."""
-    companions: tuple[str, ...] = ()
-    staged: Path | None = None
-    time_limit: float = TIME_LIMIT
+class DeviceReport:
+    """What the child has said of one device so far. Each of its messages sets some of these fields."""
+
+    device: str
+    phase: Literal["import", "enumerate", "compute"] | None = None
+    step: str = ""
+    package: str = ""
+    status: CheckStatus | None = None
+    detail: str = ""
+    name: str | None = None
+    """None unless it is a GPU that torch has listed."""
+    memory_mib: int | None = None
+    rates: dict[str, float] | None = None
 
 
 @dataclass
 class Transcript:
-    facts: Record = field(default_factory=dict)
-    devices: dict[str, Record] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    devices: dict[str, DeviceReport] = field(default_factory=lambda: {"cpu": DeviceReport("cpu")})
+
+    def add(self, output: str) -> DeviceReport:
+        """Takes in a child's whole lines. Returns the device that it spoke of last."""
+        last = "cpu"
+        for line in output.split("\n")[:-1]:
+            if not line.startswith(_MARK + "{"):
+                continue
+            message = json.loads(line.removeprefix(_MARK))
+            if "device" in message:
+                last = message["device"]
+                self.devices[last] = replace(self.devices.get(last, DeviceReport(last)), **message)
+            else:
+                self.facts.update(message)
+        return self.devices[last]
 
 
-def _ending(done: process.Completed, limit: float) -> Record:
-    said = text.excerpt(done.err, 4)
+def _cut_off(report: DeviceReport, done: process.Completed, time_limit: float) -> DeviceReport:
+    stderr = text.excerpt(done.err, 4)
     if done.stopped == "timeout":
-        return {"status": "timeout", "detail": f"no answer in {limit:.0f} s\n{said}".strip()}
+        return replace(report, status="timeout", detail=f"no answer in {time_limit:.0f} s\n{stderr}".strip())
     signals = {-number.value: number.name for number in signal.Signals}
-    cause = f"killed by {signals[done.code]}" if done.code in signals else done.stopped or f"exit code {done.code}"
-    return {"status": "crashed", "detail": f"{cause}\n{said}".strip()}
+    cause = f"killed by {signals[done.code]}" if done.code in signals else done.ending
+    return replace(report, status="crashed", detail=f"{cause}\n{stderr}".strip())
 
 
-def _run_child(job: Job, kind: str, bench: float, into: Transcript) -> bool:
-    """One child, for the devices that have no result yet. Returns whether the last one it tried passed."""
-    finished = [device for device, record in into.devices.items() if "status" in record]
-    order = {"kind": kind, "skip": job.skip, "companions": job.companions, "done": finished, "bench": bench}
-    variables = {**job.variables, **({} if kind else _NO_GPUS), **({"GPU_SETUP_HOOK": "off"} if job.staged else {})}
-    argv = [str(job.executable), SCRIPT, json.dumps(order | {"staged": job.staged and str(job.staged)})]
-    done = process.run(argv, job.time_limit, variables)
-    current = "cpu"
-    for line in done.out.split("\n")[:-1]:
-        if line.startswith("gpu-setup:{"):
-            message = json.loads(line.removeprefix("gpu-setup:"))
-            current = message.get("device", current)
-            (into.devices.setdefault(current, {}) if "device" in message else into.facts).update(message)
-    record, ended = into.devices.setdefault(current, {}), bool(into.facts.pop("ended", False))
-    if not ended and (current in finished or "status" not in record):
-        record.update(_ending(done, job.time_limit))
-    return ended and record.get("status", "ok") == "ok"
+def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
+    """One child, for the devices that have no result yet."""
+    finished = [device for device, report in transcript.devices.items() if report.status]
+    order = {
+        "kind": _DEVICE_TYPES.get(job.backend, ""),
+        "skip": job.skip,
+        "companions": job.companions,
+        "done": finished,
+        "bench": bench_seconds,
+        "staged": str(job.staged) if job.staged else None,
+    }
+    variables = dict(job.variables)
+    if job.backend == "cpu":
+        variables |= _NO_GPUS
+    if job.staged:
+        variables["GPU_SETUP_HOOK"] = "off"  # the child applies the staged hook instead
+    done = process.run([str(job.executable), SCRIPT, json.dumps(order)], job.time_limit, variables)
+    last = transcript.add(done.out)
+    reached_the_end = transcript.facts.pop("ended", False)
+    if not reached_the_end and (last.status is None or last.device in finished):
+        transcript.devices[last.device] = _cut_off(last, done, job.time_limit)
 
 
-def transcribe(job: Job, bench: float = 0) -> Transcript:
-    kind, transcript = _KINDS.get(job.backend, ""), Transcript()
-    _run_child(job, kind, bench, transcript)
+def _has_gpu_to_try(transcript: Transcript) -> bool:
+    """A crash takes one GPU's result, not the others'. After a hang the driver is not worth more minutes."""
+    reports = transcript.devices.values()
+    if any(report.status == "timeout" for report in reports):
+        return False
+    return any(report.name is not None and report.status is None for report in reports)
+
+
+def transcribe(job: Job, bench_seconds: float = 0) -> Transcript:
+    transcript = Transcript()
+    _run_child(job, bench_seconds, transcript)
     cpu = transcript.devices["cpu"]
-    if kind and cpu.get("status") != "ok" and cpu.get("step") != "import torch":
+    if job.backend != "cpu" and cpu.status != "ok" and cpu.phase != "import":
         # Autograd starts the GPU runtime even for CPU tensors. If all is well without GPUs, they are at fault.
-        alone = Transcript()
-        if _run_child(job, "", bench, alone):
-            alone.devices[kind] = cpu | {"step": "starting the GPU runtime"}
-            return alone
-    # A crash takes one GPU's result, not the others'. After a hang the driver is not worth more minutes.
-    for _ in transcript.devices.copy():
-        waiting = [record for record in transcript.devices.values() if "name" in record and "status" not in record]
-        if not waiting or any(record.get("status") == "timeout" for record in transcript.devices.values()):
-            break
-        _run_child(job, kind, bench, transcript)
+        without_gpus = Transcript()
+        _run_child(replace(job, backend="cpu"), bench_seconds, without_gpus)
+        if without_gpus.devices["cpu"].status == "ok":
+            device = _DEVICE_TYPES[job.backend]
+            without_gpus.devices[device] = replace(cpu, device=device, step="starting the GPU runtime", package="")
+            return without_gpus
+    for _ in range(len(transcript.devices)):
+        if _has_gpu_to_try(transcript):
+            _run_child(job, bench_seconds, transcript)
     return transcript
 
 
-def _check(device: str, record: Record) -> DeviceCheck:
-    status = record.get("status", "unavailable")
-    detail = text.clean(record.get("detail", "" if "status" in record else "it was not reached"))
-    step = "" if status == "ok" else record.get("step", "")
-    status = "unavailable" if (step, status) == ("finding the GPUs", "error") else status
-    return DeviceCheck(device, status, record.get("name", ""), record.get("memory_mib"), step, detail)
+def _check_of(report: DeviceReport) -> DeviceCheck:
+    check = DeviceCheck(report.device, "ok", report.name or "", report.memory_mib)
+    if report.status == "ok":
+        return check
+    if report.status is None:
+        return replace(check, status="unavailable", step=report.step, detail="it was not reached")
+    status = "unavailable" if (report.phase, report.status) == ("enumerate", "error") else report.status
+    return replace(check, status=status, step=report.step, detail=text.clean(report.detail), package=report.package)
 
 
 def verify(job: Job) -> Verification:
-    transcript, kind = transcribe(job), _KINDS.get(job.backend)
-    records = {d: r for d, r in transcript.devices.items() if d == "cpu" or "status" in r or "name" in r}
-    checks = [_check(device, record) for device, record in records.items()]
-    if kind and all(check.status == "ok" for check in checks) and len(checks) - 1 < job.expected:
-        detail = f"torch sees {len(checks) - 1} of the {job.expected} GPUs chosen"
-        checks.append(DeviceCheck(kind, "unavailable", step="finding the GPUs", detail=detail))
+    transcript = transcribe(job)
+    cpu, *others = transcript.devices.values()
+    gpus = [report for report in others if report.status or report.name is not None]
+    checks = [_check_of(report) for report in (cpu, *gpus)]
+    if job.backend != "cpu" and all(check.status == "ok" for check in checks) and len(gpus) < job.expected:
+        detail = f"torch sees {len(gpus)} of the {job.expected} GPUs chosen"
+        checks.append(DeviceCheck(_DEVICE_TYPES[job.backend], "unavailable", step="finding the GPUs", detail=detail))
     return Verification(transcript.facts.get("torch"), tuple(checks))

@@ -1,0 +1,1 @@
+"""The public functions, each a straight line of stages. Start reading at install.py."""

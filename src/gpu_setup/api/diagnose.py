@@ -1,0 +1,110 @@
+"""`diagnose`, which is `doctor`, and `verify`."""
+
+from dataclasses import dataclass, replace
+
+from gpu_setup import __version__
+from gpu_setup.api.resources import reporting
+from gpu_setup.doctor import examine, report
+from gpu_setup.doctor.diagnose import error_codes, softened
+from gpu_setup.doctor.facts import Facts
+from gpu_setup.environment.interpreter import find_environment_or_own
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.inputs.options import Options
+from gpu_setup.machine import toolchain
+from gpu_setup.machine.host import Host
+from gpu_setup.model import Benchmark, Finding, Machine, Progress, Verification
+from gpu_setup.planning.target import find_described_target, find_target
+from gpu_setup.selection.target import Target
+from gpu_setup.tasks import Task
+from gpu_setup.verifier import libraries
+from gpu_setup.verifier.bench import measure
+from gpu_setup.views import announce
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    machine: Machine
+    environment: str | None
+    """None when a machine file was examined instead of this machine."""
+    python: str
+    torch: str | None
+    findings: tuple[Finding, ...]
+    """Root cause first."""
+    verification: Verification | None = None
+    benchmark: Benchmark | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not error_codes(self.findings)
+
+    def report(self) -> str:
+        """Markdown for a bug report, without names, home paths, serials or credentials."""
+        machine = self.machine
+        summary = {
+            "gpu-setup": __version__,
+            "System": " ".join(filter(None, (machine.platform, machine.distro, machine.os_version, machine.container))),
+            "GPUs": ", ".join(gpu.label for gpu in machine.gpus) or "none",
+            "Python": f"{self.python} in {self.environment}" if self.environment else self.python,
+            "torch": self.torch or "none",
+        }
+        return report.markdown(machine, summary, self.findings, self.verification, report.own_names())
+
+
+def diagnose(
+    options: Options | None = None, progress: Progress | None = None, *, host: Host | None = None
+) -> Diagnosis:
+    """Causes and fixes. Changes nothing and uses no network."""
+    options, host = options or Options(), host or Host()
+    with reporting(progress) as reporter:
+        environment = find_environment_or_own(options.python)
+        if options.machine and not options.python:  # the file alone is examined
+            target = find_described_target(options, environment, host)
+            facts = examine.facts_of_machine(target)
+            announce.target(reporter, target, facts.constraints, environment)
+            return _diagnosis(facts, target, None)
+
+        probing = Task(lambda: toolchain.probe(host))
+        target = find_target(options, environment, host)
+        inventory = Inventory(environment)
+        facts = examine.facts_of_environment(target, inventory)
+        announce.target(reporter, target, facts.constraints, environment)
+        facts = replace(facts, toolchain=probing.result())
+        if not options.no_verify:
+            facts = replace(facts, libraries=libraries.reach(environment, inventory.by_name))
+            facts = replace(facts, verification=examine.run_torch(facts, inventory))
+        if facts.verification and facts.verification.ok:
+            announce.passed(reporter, facts.verification)
+        return _diagnosis(facts, target, str(environment.prefix))
+
+
+def verify(
+    options: Options | None = None, progress: Progress | None = None, *, bench: bool = False, host: Host | None = None
+) -> Diagnosis:
+    """Computes on every chosen GPU. `ok` says whether that worked, and `findings` why not."""
+    options = options or Options()
+    with reporting(progress) as reporter:
+        environment = find_environment_or_own(options.python)
+        target = find_target(options, environment, host or Host())
+        inventory = Inventory(environment)
+        facts = examine.facts_of_environment(target, inventory)
+        announce.target(reporter, target, facts.constraints, environment)
+
+        verification = examine.run_torch(facts, inventory)
+        diagnosis = _diagnosis(replace(facts, verification=verification), target, str(environment.prefix))
+        findings = [
+            finding
+            for finding in diagnosis.findings
+            if finding.severity == "error" or finding.code in ("build-declared", "gpu-unsupported")
+        ]
+        if verification is None or not verification.ok:
+            return replace(diagnosis, findings=tuple(findings))
+
+        announce.passed(reporter, verification)
+        benchmark = measure(examine.job_for(facts, inventory), len(verification.devices) - 1) if bench else None
+        return replace(diagnosis, findings=tuple(map(softened, findings)), benchmark=benchmark)
+
+
+def _diagnosis(facts: Facts, target: Target, environment: str | None) -> Diagnosis:
+    torch = facts.build.name if facts.build else None
+    findings = examine.conclude(facts, target)
+    return Diagnosis(target.machine, environment, target.python.version, torch, findings, facts.verification)

@@ -1,0 +1,90 @@
+"""What a run opens and must close again: its reporter, scratch folder, index and engine."""
+
+import contextlib
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from gpu_setup.engines import choose, pip, uv
+from gpu_setup.engines.base import Engine
+from gpu_setup.engines.choose import EngineChoice
+from gpu_setup.engines.runner import Runner
+from gpu_setup.environment.interpreter import Environment
+from gpu_setup.errors import from_os_error
+from gpu_setup.index.cache import Cache, default_folder
+from gpu_setup.index.client import Client
+from gpu_setup.index.index import Index
+from gpu_setup.index.store import Store
+from gpu_setup.inputs.request import Request
+from gpu_setup.model import Progress, Python
+from gpu_setup.progress import Reporter
+from gpu_setup.selection.target import Target
+from gpu_setup.views import announce
+
+
+@contextlib.contextmanager
+def reporting(progress: Progress | None) -> Iterator[Reporter]:
+    """The outermost block of a public function. The operating system's errors come out of it as ours."""
+    reporter = Reporter(progress)
+    try:
+        yield reporter
+    except OSError as error:
+        raise from_os_error(error) from error
+    finally:
+        reporter.close()
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For a run that changes no environment. It lies in the cache if it can, since /tmp may be small."""
+    cache = Cache(default_folder())
+    parent = cache.folder("tmp") if cache.is_writable() else None
+    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def open_index(request: Request, work: Path, reporter: Reporter) -> Iterator[Index]:
+    """Whatever still runs in the background is cancelled when the block ends."""
+    cache = Cache(default_folder())
+    if request.sources.no_cache or not cache.is_writable():
+        cache = Cache(work / "cache")
+    client = Client(request.sources.access, threading.Event())
+    client.learn([request.mirror or "", *request.sources.urls])
+    try:
+        yield Index(request.sources, Store(client, cache, reporter), choose.default_index)
+    finally:
+        client.cancel.set()
+
+
+@contextlib.contextmanager
+def _open_engine(
+    choice: EngineChoice, environment: Environment, empty_for: Python | None, work: Path, index: Index
+) -> Iterator[Engine]:
+    store = index.store
+    runner = Runner(
+        choice.name, environment, work, store.client.cancel, lambda: announce.engine(store.reporter, choice)
+    )
+    if choice.name == "pip":
+        yield pip.Pip(runner, empty_for)
+    else:
+        with uv.leaving_no_lock_file(environment):
+            yield uv.Uv(runner, empty_for)
+
+
+def open_engine(request: Request, environment: Environment, work: Path, index: Index) -> AbstractContextManager[Engine]:
+    """One that resolves against what the environment holds."""
+    return _open_engine(choose.for_this_python(request.installer, request.sources), environment, None, work, index)
+
+
+def open_engine_for_empty(
+    request: Request, environment: Environment, target: Target, work: Path, index: Index
+) -> AbstractContextManager[Engine]:
+    """One that resolves for an empty environment of the target's Python."""
+    if target.is_foreign:
+        choice = choose.for_another_python(request.installer)
+    else:
+        choice = choose.for_this_python(request.installer, request.sources)
+    return _open_engine(choice, environment, target.python, work, index)

@@ -1,0 +1,39 @@
+"""Which engine to use."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpu_setup.engines import pip, uv
+from gpu_setup.errors import InstallError
+from gpu_setup.index.sources import SourceSettings
+from gpu_setup.model import EngineName
+
+
+@dataclass(frozen=True)
+class EngineChoice:
+    name: EngineName
+    reason: Literal["foreign-target", "uv-unusable", "pip-only-setting"] | None = None
+    """Why it is not the one that was asked for, or the default."""
+    detail: str = ""
+
+
+def for_this_python(asked: EngineName | None, sources: SourceSettings) -> EngineChoice:
+    if asked == "pip":
+        return EngineChoice("pip")
+    if not uv.is_usable():
+        return EngineChoice("pip", "uv-unusable", uv.OLDEST)
+    if asked is None and sources.pip_only:
+        return EngineChoice("pip", "pip-only-setting", sources.pip_only[0])
+    return EngineChoice("uv")
+
+
+def for_another_python(asked: EngineName | None) -> EngineChoice:
+    """pip evaluates markers for the Python that it runs on, and no other."""
+    if not uv.find():
+        raise InstallError("engine-missing", "Resolving for another platform or Python takes uv.", "pip install uv")
+    return EngineChoice("uv", "foreign-target" if asked == "pip" else None)
+
+
+def default_index() -> str | None:
+    """The index that the engines ask when nothing is configured."""
+    return uv.default_index() or pip.default_index()

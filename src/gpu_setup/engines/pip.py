@@ -1,0 +1,137 @@
+"""pip as the engine, whether or not the environment has one."""
+
+import importlib.util
+import json
+import os
+import re
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from packaging.utils import canonicalize_name
+
+from gpu_setup import files, process
+from gpu_setup.engines.base import ExactRequirement, ResolvedPackage
+from gpu_setup.engines.runner import Runner
+from gpu_setup.errors import InstallError
+from gpu_setup.index.links import Link, as_url
+from gpu_setup.index.sources import SourceSettings
+from gpu_setup.model import EngineName, Python
+from gpu_setup.text import numbers
+
+_OLDEST = (22, 2)  # the first with --dry-run and --report
+_INSTALLED = "import pip; print(pip.__path__[0])"
+_BUNDLED = "import ensurepip, glob; print(glob.glob(ensurepip.__path__[0] + '/_bundled/pip-*.whl')[0] + '/pip')"
+
+
+def default_index() -> str | None:
+    """The default, from pip's help with the user's configuration switched off."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
+    argv = [sys.executable, "-m", "pip", "install", "--help"]
+    help_text = process.run(argv, 60, variables | {"PIP_CONFIG_FILE": os.devnull, "COLUMNS": "400"}).out
+    found = re.search(r"--index-url\s.*?default\s+(https://[^\s)]+)", help_text, re.S)
+    return found[1] if found else None
+
+
+def _reported_package(entry: dict[str, Any]) -> ResolvedPackage:
+    """One entry of pip's installation report."""
+    download = entry["download_info"]
+    link = None
+    if "archive_info" in download:
+        digest = re.fullmatch(r"sha256=(\w+)", download["archive_info"].get("hash", ""))
+        link = Link(unquote(download["url"].rpartition("/")[2]), (download["url"],), digest[1] if digest else None)
+    return ResolvedPackage(None if entry["is_direct"] else entry["metadata"]["version"], link)
+
+
+def _source_flags(sources: SourceSettings) -> list[str]:
+    flags = [f"--trusted-host={host}" for host in sources.access.trusted_hosts]
+    flags += [f"--{policy}={value}" if value else f"--{policy}" for policy, value in sources.policies]
+    if sources.no_index:
+        flags.append("--no-index")
+    if sources.no_cache:
+        flags.append("--no-cache-dir")
+    return flags
+
+
+class Pip:
+    name: EngineName = "pip"
+
+    def __init__(self, runner: Runner, empty_for: Python | None) -> None:
+        """It resolves against the runner's environment, or for an empty one; `empty_for` must be that same Python."""
+        self._runner, self._empty_for = runner, empty_for
+        self.work = runner.work
+
+    def _output_of(self, *words: str) -> str:
+        environment = self._runner.environment
+        return process.run([str(environment.executable), *words], 60, environment.variables).out.strip()
+
+    def _copies(self) -> list[str]:
+        """Folders that Python can run as pip: the environment's, ours, then the one bundled with its Python."""
+        ours = importlib.util.find_spec("pip")
+        our_folder = os.path.dirname(ours.origin) if ours and ours.origin else ""
+        folders = [self._output_of("-c", _INSTALLED), our_folder, self._output_of("-c", _BUNDLED)]
+        return [folder for folder in folders if folder]
+
+    @cached_property
+    def _pip(self) -> list[str]:
+        python = str(self._runner.environment.executable)
+        for folder in self._copies():
+            runner_script = os.path.join(folder, "__pip-runner__.py")
+            entry = runner_script if os.path.exists(runner_script) else folder
+            if numbers(self._output_of(entry, "--version").removeprefix("pip ")) >= _OLDEST:
+                return [python, entry, "--disable-pip-version-check", "--no-input"]
+        fix = "Leave out --installer pip, or install pip 22.2 or later in the environment."
+        raise InstallError("engine-missing", f"No recent pip runs on {python}.", fix)
+
+    def _variables(self, sources: SourceSettings) -> dict[str, str]:
+        """A variable replaces the files' setting, but an empty one does not: hence the empty folder and file."""
+        empty_folder = str(files.folder(self.work / "nothing"))
+        lists = {
+            "PIP_EXTRA_INDEX_URL": [*sources.uv_indexes, *sources.extra_index_urls] or [empty_folder],
+            "PIP_FIND_LINKS": [*sources.find_links] or [empty_folder],
+            "PIP_CONSTRAINT": [self._runner.write([])],  # the user's are merged into ours, and our pin must not bind us
+        }
+        variables = self._runner.variables() | {"PIP_REQUIRE_HASHES": "0", "PIP_USER": "0"}
+        for name, locations in lists.items():
+            variables[name] = " ".join(map(as_url, locations))  # pip splits these at spaces
+        access = sources.access
+        optional = {"PIP_INDEX_URL": sources.index_url, "PIP_CERT": access.cert, "PIP_CLIENT_CERT": access.client_cert}
+        return variables | {name: value for name, value in optional.items() if value}
+
+    def resolve(
+        self, requirements: Sequence[str], constraints: Sequence[str], sources: SourceSettings
+    ) -> dict[str, ResolvedPackage]:
+        write = self._runner.write
+        report = write([])
+        words = ["--dry-run", "--report", report, "-r", write(requirements), "-c", write(constraints)]
+        if self._empty_for:
+            words.append("--ignore-installed")
+        variables = self._variables(sources) | {"PIP_BREAK_SYSTEM_PACKAGES": "1"}
+        self._runner.run([*self._pip, "install", *words, *_source_flags(sources)], variables, "resolving")
+        entries = json.loads(Path(report).read_text("utf-8"))["install"]
+        return {canonicalize_name(entry["metadata"]["name"]): _reported_package(entry) for entry in entries}
+
+    def _install_command(self, prefix: Path) -> list[str]:
+        # Without --ignore-installed, pip would uninstall the environment's copy although it installs elsewhere.
+        words = ["--ignore-installed", "--no-deps", "--no-compile", "--no-warn-script-location"]
+        return [*self._pip, "install", *words, "--prefix", str(prefix)]
+
+    def install(self, requirements: Sequence[ExactRequirement], prefix: Path, sources: SourceSettings) -> None:
+        # One hash makes pip demand them of every line.
+        hashed = [requirement for requirement in requirements if requirement.hashes]
+        unhashed = [requirement for requirement in requirements if not requirement.hashes]
+        for batch in (hashed, unhashed):
+            if batch:
+                argv = [*self._install_command(prefix), "-r", self._runner.write(batch), *_source_flags(sources)]
+                self._runner.run(argv, self._variables(sources), "installing")
+
+    def unpack(self, wheels: Sequence[Link], prefix: Path, cache: Path) -> None:
+        argv = [*self._install_command(prefix), "--no-index", *(str(wheel.path) for wheel in wheels)]
+        self._runner.run(argv, self._runner.variables_without_settings() | {"PIP_CONFIG_FILE": os.devnull}, "unpacking")
+
+    def build_wheel(self, sdist: Path, into: Path, sources: SourceSettings) -> None:
+        argv = [*self._pip, "wheel", "--no-deps", "-w", str(into), str(sdist), *_source_flags(sources)]
+        self._runner.run(argv, self._variables(sources), f"building {sdist.name}")

@@ -1,0 +1,79 @@
+"""Runs an engine's commands, and turns their failures into our errors."""
+
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_setup import process, text
+from gpu_setup.environment.interpreter import Environment
+from gpu_setup.errors import GpuSetupError, InstallError, NetworkError, ResolutionError, no_space
+from gpu_setup.model import EngineName
+
+TIME_LIMIT = 4 * 3600.0  # a requirement may compile CUDA kernels
+
+# Neither engine has an exit code for each kind of failure, so the kind is read from its words. If those change, a
+# failure becomes a plain engine-failed with the engine's own message; it never becomes a success.
+_NO_SPACE = r"(Errno|os error) (28|122|112)\b"
+_LONG_PATH = r"(WinError|os error) 206\b|enable-long-paths"
+_WRONG_HASH = r"(?i)hash mismatch|do not match the hashes"
+_NETWORK = r"Failed to fetch|error sending request|Request failed|Retrying \(Retry|Could not fetch URL|network timeout"
+_CONFLICT = r"No solution found|ResolutionImpossible|No matching distribution|conflicting dependencies"
+_CHATTER = r"(?m)^(Using (C?Python|cached)|Looking in|Processing|Collecting|WARNING: Location|Requirement already).*"
+
+
+@dataclass(frozen=True)
+class Runner:
+    name: EngineName
+    environment: Environment
+    work: Path
+    cancel: threading.Event
+    before_run: Callable[[], None]
+
+    def write(self, lines: Iterable[object]) -> str:
+        """A new scratch file that holds these lines."""
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self.work, suffix=".txt", delete=False) as file:
+            file.write("".join(f"{line}\n" for line in lines))
+        return file.name
+
+    def variables(self) -> dict[str, str]:
+        """The engine's temporary files go beside the stage, so that a small /tmp does not matter."""
+        temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.work))
+        return {**self.environment.variables, **temporary, "NO_COLOR": "1", "PYTHONUTF8": "1"}
+
+    def variables_without_settings(self) -> dict[str, str]:
+        return {name: value for name, value in self.variables().items() if not name.startswith(("PIP_", "UV_"))}
+
+    def run(self, argv: Sequence[str], variables: Mapping[str, str], doing: str) -> process.Completed:
+        """`doing` completes "uv failed while"."""
+        self.before_run()
+        done = process.run(argv, TIME_LIMIT, variables, self.cancel)
+        if done.code != 0:
+            raise self._failure(done, doing)
+        return done
+
+    def failed(self, doing: str, evidence: str) -> InstallError:
+        other = "pip" if self.name == "uv" else "uv"
+        fix = f"Act on its message, or try --installer {other}."
+        return InstallError("engine-failed", f"{self.name} failed while {doing}.", fix, evidence)
+
+    def _failure(self, done: process.Completed, doing: str) -> GpuSetupError:
+        output = done.text
+        evidence = text.excerpt(re.sub(_CHATTER, "", output), 14) or done.ending
+        if re.search(_NO_SPACE, output):
+            return no_space(self.work, evidence)
+        if re.search(_LONG_PATH, output):
+            fix = "Set LongPathsEnabled to 1 in the registry, or make the environment in a shorter folder."
+            return InstallError("long-paths", "A path in torch is longer than Windows allows.", fix, evidence)
+        if re.search(_WRONG_HASH, output):
+            fix = "Check the hashes in the requirements file."
+            return InstallError("hash-mismatch", "A package does not match its hash.", fix, evidence)
+        if re.search(_NETWORK, output):
+            fix = "Check the network, the proxy and pip's index settings."
+            return NetworkError("unreachable", f"{self.name} could not reach a package source.", fix, evidence)
+        if re.search(_CONFLICT, output):
+            message, fix = "The requirements cannot all be met.", "Check their names, or loosen their versions."
+            return ResolutionError("requirements-conflict", message, fix, evidence)
+        return self.failed(doing, evidence)

@@ -1,0 +1,229 @@
+"""uv as the engine. It ignores pip's settings, so they are translated for it."""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from packaging.utils import canonicalize_name
+
+from gpu_setup import files, process, serial, text
+from gpu_setup.engines.base import ExactRequirement, ResolvedPackage
+from gpu_setup.engines.runner import Runner
+from gpu_setup.environment.interpreter import Environment
+from gpu_setup.index import tags
+from gpu_setup.index.links import Link, as_url, from_path
+from gpu_setup.index.sources import Access, SourceSettings
+from gpu_setup.model import EngineName, Python
+from gpu_setup.text import numbers
+
+OLDEST = "0.12.18"
+"""The first whose dry run has a JSON report."""
+_TRIPLES = {
+    "win_amd64": "x86_64-pc-windows-msvc",
+    "macos_arm64": "aarch64-apple-darwin",
+    "macos_x86_64": "x86_64-apple-darwin",
+}
+_MANYLINUX_MINORS = (17, 28, *range(31, 41))
+# These would undo the choice of build, send packages elsewhere, or are merged into our own settings already.
+_DROPPED = ("UV_TORCH_BACKEND", "UV_CONSTRAINT", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_REQUIRE_HASHES", "UV_FIND_LINKS")
+
+
+@cache
+def find() -> str | None:
+    try:
+        import uv
+
+        return uv.find_uv_bin()
+    except (ImportError, FileNotFoundError):
+        return shutil.which("uv")
+
+
+def _output_of(*words: str) -> str:
+    binary = find()
+    return process.run([binary, *words], 15).out if binary else ""
+
+
+def is_usable() -> bool:
+    """Ours shares the user's venv, where another requirement may have pinned an older one."""
+    return numbers(_output_of("--version").removeprefix("uv ")) >= numbers(OLDEST)
+
+
+def default_index() -> str | None:
+    help_text = _output_of("pip", "install", "--help")
+    found = re.search(r"--index-url\s.*?by\s+default:\s+<?(https://[^\s>)]+)", help_text, re.S)
+    return found[1] if found else None
+
+
+@contextlib.contextmanager
+def leaving_no_lock_file(environment: Environment) -> Iterator[None]:
+    """uv leaves a .lock in the venv even after a dry run."""
+    lock_file = environment.prefix / ".lock"
+    is_ours = environment.is_venv and not lock_file.exists() and os.access(environment.prefix, os.W_OK)
+    try:
+        yield
+    finally:
+        if is_ours:
+            lock_file.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class _Change:
+    name: str
+    action: str
+    version: str | None = None
+
+
+@dataclass(frozen=True)
+class _Report:
+    changes: tuple[_Change, ...]
+
+
+def parse_report(output: str) -> dict[str, ResolvedPackage]:
+    """uv calls this format a preview, so anything unexpected in it raises ValueError instead of being skipped."""
+    packages: dict[str, ResolvedPackage] = {}
+    for change in serial.load(_Report, serial.loads(output)).changes:
+        if change.action in ("installed", "reinstalled"):
+            packages[canonicalize_name(change.name)] = ResolvedPackage(change.version)
+        elif change.action != "uninstalled":
+            raise ValueError(f"{change.action!r} is not a known action")
+    return packages
+
+
+def _locked_package(entry: dict[str, Any], lock_folder: Path, python: Python) -> ResolvedPackage:
+    """One entry of a pylock.toml."""
+    links = []
+    for file in filter(None, (*entry.get("wheels", ()), entry.get("sdist"), entry.get("archive"))):
+        digest = file.get("hashes", {}).get("sha256")
+        if "url" in file:
+            filename = file.get("name") or unquote(file["url"].split("?")[0].rpartition("/")[2])
+            links.append(Link(filename, (file["url"],), digest))
+        else:
+            links.append(from_path((lock_folder / file["path"]).resolve(), digest))
+    usable = tags.installable([link for link in links if link.filename.endswith((".whl", ".tar.gz"))], python)
+    return ResolvedPackage(entry.get("version"), usable[0] if usable else None)
+
+
+def _platform_triple(python: Python) -> str:
+    if python.platform in _TRIPLES:
+        return _TRIPLES[python.platform]
+    glibc_minor = (*numbers(python.os_version or "2.28"), 0)[1]
+    minor = max((known for known in _MANYLINUX_MINORS if known <= glibc_minor), default=17)
+    return f"{python.platform.removeprefix('linux_')}-manylinux_2_{minor}"
+
+
+def _source_flags(sources: SourceSettings) -> list[str]:
+    flags = [f"--allow-insecure-host={host}" for host in sources.access.trusted_hosts]
+    if sources.offline:
+        flags.append("--offline")
+    if sources.no_index:
+        flags.append("--no-index")
+    if sources.no_cache:
+        flags.append("--no-cache")
+    return flags
+
+
+def _policy_flags(sources: SourceSettings) -> list[str]:
+    flags = []
+    for policy, value in sources.policies:
+        if policy == "pre":
+            flags.append("--prerelease=allow")
+        else:
+            flags += [f"--{policy}={name}" for name in value.split(",") if name]
+    return flags
+
+
+def _access_variables(access: Access) -> dict[str, str]:
+    variables = {}
+    if access.cert:
+        variables["SSL_CERT_FILE"] = access.cert
+    if access.client_cert:
+        variables["SSL_CLIENT_CERT"] = access.client_cert
+    if access.proxy:
+        variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), access.proxy)
+    if access.system_trust:
+        variables |= {"UV_NATIVE_TLS": "1", "UV_SYSTEM_CERTS": "1"}
+    return variables
+
+
+class Uv:
+    name: EngineName = "uv"
+
+    def __init__(self, runner: Runner, empty_for: Python | None) -> None:
+        """It resolves against the runner's environment, or for an empty one of the Python `empty_for`."""
+        self._runner, self._empty_for = runner, empty_for
+        self.work = runner.work
+
+    def _command(self, *words: str) -> list[str]:
+        # Left alone, uv would download a Python when asked to resolve for another version.
+        python = str(self._runner.environment.executable)
+        return [find() or "uv", *words, "--python", python, "--no-python-downloads", "--color=never"]
+
+    def _variables(self, sources: SourceSettings) -> dict[str, str]:
+        """URLs go in variables, where `ps` does not show their passwords."""
+        variables = {name: value for name, value in self._runner.variables().items() if name not in _DROPPED}
+        if sources.index_url and not sources.index_is_uvs:
+            variables.pop("UV_INDEX_URL", None)
+            variables["UV_DEFAULT_INDEX"] = sources.index_url
+        if sources.extra_index_urls:
+            extra = [*variables.get("UV_EXTRA_INDEX_URL", "").split(), *sources.extra_index_urls]
+            variables["UV_EXTRA_INDEX_URL"] = " ".join(extra)
+            if not sources.uv_indexes:  # pip's rule for pip's indexes; uv's own keep uv's safer one
+                variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
+        if sources.find_links:  # uv splits this at commas
+            variables["UV_FIND_LINKS"] = ",".join(as_url(link).replace(",", "%2C") for link in sources.find_links)
+        if sources.access.timeout:
+            variables.setdefault("UV_HTTP_TIMEOUT", str(max(1, round(sources.access.timeout))))
+        return variables | _access_variables(sources.access)
+
+    def resolve(
+        self, requirements: Sequence[str], constraints: Sequence[str], sources: SourceSettings
+    ) -> dict[str, ResolvedPackage]:
+        # As a flag, the constraints' path would be split at spaces.
+        file = self._runner.write([f"-c {Path(self._runner.write(constraints)).name}", *requirements])
+        if self._empty_for:
+            return self._compile(file, self._empty_for, sources)
+        words = ["--dry-run", "--output-format=json", "-r", file, *_source_flags(sources), *_policy_flags(sources)]
+        done = self._runner.run(self._command("pip", "install", *words), self._variables(sources), "resolving")
+        try:
+            return parse_report(done.out)
+        except ValueError as error:
+            evidence = f"Its report is not understood: {error}\n{text.excerpt(done.out)}"
+            raise self._runner.failed("resolving", evidence.strip()) from None
+
+    def _compile(self, file: str, python: Python, sources: SourceSettings) -> dict[str, ResolvedPackage]:
+        variables = self._variables(sources)
+        if python.platform.startswith("macos"):
+            variables["MACOSX_DEPLOYMENT_TARGET"] = "{}.{}".format(*numbers(python.os_version or "15"), 0)
+        lock = Path(tempfile.mkdtemp(dir=self.work), "pylock.toml")
+        words = [file, "-o", str(lock), "--no-header", *_source_flags(sources), *_policy_flags(sources)]
+        words += ["--python-platform", _platform_triple(python), "--python-version", python.version]
+        self._runner.run(self._command("pip", "compile", *words), variables, "resolving")
+        entries = files.read_toml(lock).get("packages", [])
+        return {entry["name"]: _locked_package(entry, lock.parent, python) for entry in entries}
+
+    def install(self, requirements: Sequence[ExactRequirement], prefix: Path, sources: SourceSettings) -> None:
+        words = ["--no-deps", "--prefix", str(prefix), "-r", self._runner.write(requirements)]
+        words += [*_source_flags(sources), *_policy_flags(sources)]
+        self._runner.run(self._command("pip", "install", *words), self._variables(sources), "installing")
+
+    def unpack(self, wheels: Sequence[Link], prefix: Path, cache: Path) -> None:
+        words = ["--no-config", "--no-index", "--no-deps", "--prefix", str(prefix), "--cache-dir", str(cache)]
+        # Given a hash, uv unpacks a file as a stream, with half the processor time of its parallel way.
+        lines = [f"{wheel.project} @ {wheel.urls[0]} --hash=sha256:{wheel.sha256}" for wheel in wheels]
+        words += ["--require-hashes", "-r", self._runner.write(lines)]
+        if self._runner.environment.variables.get("UV_COMPILE_BYTECODE") in ("1", "true"):
+            words.append("--compile-bytecode")
+        variables = self._runner.variables_without_settings()
+        self._runner.run(self._command("pip", "install", *words), variables, "unpacking")
+
+    def build_wheel(self, sdist: Path, into: Path, sources: SourceSettings) -> None:
+        argv = self._command("build", "--wheel", str(sdist), "-o", str(into), *_source_flags(sources))
+        self._runner.run(argv, self._variables(sources), f"building {sdist.name}")

@@ -1,0 +1,106 @@
+"""Installed distributions, read from their metadata folders without importing anything."""
+
+import base64
+import csv
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from gpu_setup import files
+from gpu_setup.binaries import metadata
+from gpu_setup.binaries.metadata import Metadata
+
+_FOLDER_NAME = re.compile(r"(\w[\w.]*?(?:-[^\W\d][\w.]*)*)(?:-(\d[^-]*)(?:-py.*)?)?\.(?:dist|egg)-info")
+
+
+class RecordEntry(NamedTuple):
+    path: str
+    """Relative to site-packages."""
+    hash: str
+    size: str
+
+
+def record_hash(path: Path) -> str:
+    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(files.sha256(path))).decode().rstrip("=")
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    version: str
+    folder: Path
+    """Its .dist-info or .egg-info."""
+
+    @property
+    def site(self) -> Path:
+        return self.folder.parent
+
+    def read(self, name: str) -> str:
+        """A file of its metadata folder, or ""."""
+        return files.read_or_empty(self.folder / name)
+
+    @cached_property
+    def _headers(self) -> str:
+        return (self.read("METADATA") or self.read("PKG-INFO")).partition("\n\n")[0]
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        return metadata.parse(self._headers)
+
+    def may_require(self, names: Iterable[str]) -> bool:
+        """A quick test before `metadata`, which is slow over hundreds of packages. It errs toward yes."""
+        headers = self._headers.lower().replace("_", "-").replace(".", "-")
+        return any(name in headers for name in names)
+
+    @property
+    def is_editable(self) -> bool:
+        try:
+            return bool(json.loads(self.read("direct_url.json"))["dir_info"]["editable"])
+        except (ValueError, KeyError, TypeError):
+            return False
+
+    @cached_property
+    def record(self) -> list[RecordEntry]:
+        """Empty when the installer kept none."""
+        try:
+            return [RecordEntry(*row) for row in csv.reader(self.read("RECORD").splitlines()) if len(row) == 3]
+        except csv.Error:
+            return []
+
+    @property
+    def size(self) -> int:
+        return sum(int(entry.size) for entry in self.record if entry.size.isdecimal())
+
+    def absolute(self, path: str) -> str:
+        """Where a path of its RECORD lies. Strings, since pathlib is slow over torch's ten thousand files."""
+        if ".." in path or os.sep != "/":
+            return os.path.normpath(os.path.join(self._site_text, path))
+        return f"{self._site_text}/{path}"
+
+    @cached_property
+    def _site_text(self) -> str:
+        return str(self.site)
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        """Its files as absolute paths, without bytecode."""
+        return frozenset(self.absolute(entry.path) for entry in self.record if not entry.path.endswith(".pyc"))
+
+
+def scan(folders: Iterable[Path]) -> Iterator[Distribution]:
+    """Every distribution, in import order. Names and versions come from the folders' names, so no file is opened."""
+    for folder in folders:
+        try:
+            names = sorted(os.listdir(folder))
+        except OSError:
+            continue
+        for name in names:
+            if found := _FOLDER_NAME.fullmatch(name):
+                yield Distribution(canonicalize_name(found[1]), found[2] or "0", folder / name)

@@ -1,0 +1,1 @@
+"""Package sources: HTTP, listings, remote zips, downloads, the cache and bundles."""

@@ -1,0 +1,82 @@
+"""The package sources as one run finds them: their files, and which of them are down."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+from gpu_setup.errors import NetworkError
+from gpu_setup.index import tags
+from gpu_setup.index.failures import host_of
+from gpu_setup.index.links import Link
+from gpu_setup.index.listing import Listings
+from gpu_setup.index.sources import Source, SourceSettings
+from gpu_setup.index.store import Store
+from gpu_setup.model import Python
+from gpu_setup.tasks import parallel
+
+_ON_EVERY_INDEX = "filelock"
+"""A dependency of torch with a short page, asked for only to see whether a source answers."""
+
+
+class Index:
+    def __init__(self, settings: SourceSettings, store: Store, find_default: Callable[[], str | None]) -> None:
+        """`find_default` gives the engine's default index. It runs a command, so it is called only when needed."""
+        self.settings = settings
+        self.store = store
+        self.listings = Listings(store.client)
+        self.failures: list[str] = []
+        """Why a source could not be read, once each."""
+        self._find_default = find_default
+
+    @cached_property
+    def default_url(self) -> str | None:
+        return self.settings.index_url or self._find_default()
+
+    def notice(self, message: str) -> None:
+        self.store.reporter.notice(message)
+
+    def user_sources(self) -> list[Source]:
+        """Those of the user's pip and uv, find-links first."""
+        sources = [Source(url, flat=True) for url in self.settings.find_links]
+        if not self.settings.no_index:
+            urls = (*self.settings.uv_indexes, *self.settings.extra_index_urls, self.default_url)
+            sources += [Source(url, is_default=url == self.default_url) for url in urls if url]
+        return sources
+
+    def links(self, source: Source, project: str, python: Python) -> list[Link]:
+        """The files of a project that this Python can install. A source that fails is noted and counts as empty."""
+        try:
+            return tags.installable(self.listings.links(source, project), python)
+        except NetworkError as error:
+            if source.mirror and error.code in ("login-required", "page-too-large"):
+                raise  # the user named this source, and only the user can cure that
+            if error.message not in self.failures:
+                self.failures.append(error.message)
+            return []
+
+    def find_down_sources(self, python: Python) -> bool:
+        """Asks each of the user's sources for a page. Returns whether one is down that was not known to be."""
+        known_down = len(self.listings.down)
+        parallel(lambda source: self.links(source, _ON_EVERY_INDEX, python), self.user_sources())
+        return len(self.listings.down) > known_down
+
+    def _is_up(self, url: str) -> bool:
+        return host_of(url) not in self.listings.down
+
+    def engine_settings(self, fallback_url: str | None = None) -> SourceSettings:
+        """The settings without the sources that are down: uv gives up on those, and pip waits for them.
+
+        `fallback_url` is a vendor's index, which serves torch's general dependencies if the default index is down.
+        """
+        access = replace(self.settings.access, system_trust=self.store.client.system_trust)
+        settings = replace(self.settings, access=access)
+        if not self.listings.down:
+            return settings
+        if not self._is_up(self.default_url or ""):
+            if fallback_url and not settings.no_index:
+                settings = replace(settings, extra_index_urls=(*settings.extra_index_urls, fallback_url))
+            return settings.keeping(self._is_up).without_default_index()
+        # uv consults its indexes in order, so skipping a private one would send its names to a public one.
+        if not all(map(self._is_up, settings.uv_indexes)):
+            return settings
+        return settings.keeping(self._is_up)

@@ -1,0 +1,77 @@
+"""Where packages may come from, and how to get there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Policy = Literal["pre", "no-binary", "only-binary"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One index, or one --find-links location."""
+
+    url: str
+    flat: bool = False
+    """One listing for all projects, as --find-links takes, instead of a page for each."""
+    publisher: str | None = None
+    """The name of the vendor index that this is or mirrors; None for the user's own sources."""
+    flavour: str | None = None
+    mirror: str | None = None
+    """The address that stands for PyTorch's /whl."""
+    is_default: bool = False
+    """Whether it is the index that the user's pip asks when told nothing else."""
+
+
+@dataclass(frozen=True)
+class Access:
+    cert: str | None = None
+    client_cert: str | None = None
+    proxy: str | None = None
+    trusted_hosts: tuple[str, ...] = ()
+    timeout: float | None = None
+    system_trust: bool = False
+    """Whether to check certificates against the operating system's store."""
+
+
+@dataclass(frozen=True)
+class SourceSettings:
+    """The user's pip and uv settings, as one value that either engine and our own downloads can follow."""
+
+    index_url: str | None = None
+    """None stands for the engine's default index."""
+    extra_index_urls: tuple[str, ...] = ()
+    uv_indexes: tuple[str, ...] = ()
+    """Indexes from uv's own configuration, which uv finds by itself."""
+    index_is_uvs: bool = False
+    """Whether `index_url` is from uv's own configuration too."""
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    offline: bool = False
+    access: Access = Access()
+    no_cache: bool = False
+    policies: tuple[tuple[Policy, str], ...] = ()
+    """Options that both engines take, with their values."""
+    pip_only: tuple[str, ...] = ()
+    """The names of settings that uv has no equal for."""
+
+    @property
+    def urls(self) -> list[str]:
+        urls = (self.index_url, *self.extra_index_urls, *self.uv_indexes, *self.find_links)
+        return [url for url in urls if url]
+
+    def keeping(self, is_usable: Callable[[str], bool]) -> "SourceSettings":
+        """Without the find-links and extra indexes that fail the test."""
+        return replace(
+            self,
+            find_links=tuple(filter(is_usable, self.find_links)),
+            extra_index_urls=tuple(filter(is_usable, self.extra_index_urls)),
+            uv_indexes=tuple(filter(is_usable, self.uv_indexes)),
+        )
+
+    def without_default_index(self) -> "SourceSettings":
+        """The last of the other indexes takes its place, since neither engine can go without one."""
+        others = (*self.uv_indexes, *self.extra_index_urls)
+        if not others:
+            return replace(self, no_index=True)
+        return replace(self, index_url=others[-1], index_is_uvs=False, extra_index_urls=self.extra_index_urls[:-1])

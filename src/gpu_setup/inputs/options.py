@@ -1,0 +1,101 @@
+"""What a caller can ask for. Each field is the command-line option of the same name."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpu_setup.errors import UsageError
+from gpu_setup.model.machine import PLATFORMS, platform_name
+
+PathLike = str | os.PathLike[str]
+_VALUES = {
+    "backend": (
+        r"cpu|cuda|rocm|xpu|mps|cu\d{3}|rocm\d{1,2}(\.\d{1,2}){1,2}",
+        "cuda, rocm, xpu, or a flavour such as cu126 or rocm7.2",
+    ),
+    "driver": (r"\d{3,4}(\.\d{1,3}){0,2}", "an NVIDIA driver version, such as 580 or 535.230.02"),
+    "python_version": (r"3\.\d{1,2}(\.\d{1,3})?t?", "a version such as 3.12 or 3.14t"),
+    "channel": ("stable|nightly", "stable or nightly"),
+    "installer": ("uv|pip", "uv or pip"),
+}
+"""The pattern of each option that takes a word, and what to tell whoever misses it."""
+_SYSTEMS = {"linux": "linux", "win": "windows", "mac": "macos", "darwin": "macos", "osx": "macos"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    packages: Sequence[str] = ()
+    """Requirements such as "torchvision" or "torch==2.8.0"; torch itself is always implied."""
+    requirements: Sequence[PathLike] = ()
+    constraints: Sequence[PathLike] = ()
+
+    cpu: bool = False
+    backend: str | None = None
+    gpu: Sequence[str] = ()
+    driver: str | None = None
+    machine: Sequence[PathLike] = ()
+
+    python: PathLike | None = None
+    platform: str | None = None
+    python_version: str | None = None
+
+    mirror: str | None = None
+    find_links: Sequence[PathLike] = ()
+    offline: bool = False
+    channel: str = "stable"
+    installer: str | None = None
+    """None is uv, unless a pip setting needs pip."""
+    no_cache: bool = False
+
+    upgrade: bool = False
+    reinstall: bool = False
+    no_verify: bool = False
+    require_gpu: bool = False
+    no_pin: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("packages", "requirements", "constraints", "gpu", "machine", "find_links"):
+            if isinstance(getattr(self, name), str | os.PathLike):
+                object.__setattr__(self, name, (getattr(self, name),))
+        if self.backend is not None:
+            object.__setattr__(self, "backend", self.backend.strip().lower())
+        if self.platform is not None:
+            object.__setattr__(self, "platform", _platform(self.platform))
+        for name, (pattern, examples) in _VALUES.items():
+            value = getattr(self, name)
+            if value is not None and not re.fullmatch(pattern, value, re.ASCII):
+                raise _bad_value(value, name, examples)
+        self._check_target_flags()
+
+    def _check_target_flags(self) -> None:
+        if self.wants_cpu and (self.backend not in (None, "cpu") or self.gpu or self.machine or self.require_gpu):
+            raise UsageError("usage", "--cpu rules out --backend, --gpu, --machine and --require-gpu.", "Give one.")
+        if self.driver and (self.wants_cpu or not self.declared):
+            raise UsageError("usage", "--driver describes a declared NVIDIA target.", "Add --gpu NAME.")
+
+    @property
+    def wants_cpu(self) -> bool:
+        return self.cpu or self.backend == "cpu"
+
+    @property
+    def declared(self) -> bool:
+        return bool(self.cpu or self.backend or self.gpu or self.machine)
+
+
+def _bad_value(value: str, field: str, examples: str) -> UsageError:
+    return UsageError("usage", f"{value[:60]!r} is not a value of --{field.replace('_', '-')}.", f"Give {examples}.")
+
+
+def _platform(name: str) -> str:
+    """The catalog's name for "windows", "linux-arm64", "x86_64-apple-darwin" and the like."""
+    words = set(re.findall(r"[a-z]+\d*", name.lower().replace("x86_64", "amd64").replace("x86-64", "amd64")))
+    systems = {
+        system for word in words for start, system in _SYSTEMS.items() if word.removeprefix("many").startswith(start)
+    }
+    if len(systems) != 1 or re.search(r"musl|32$|i[36]86|ppc|s390|riscv|armv", name.lower()):
+        raise _bad_value(name, "platform", f"one of {', '.join(PLATFORMS)}")
+    system = systems.pop()
+    if words & {"arm64", "aarch64"} or (system == "macos" and not words & {"amd64", "x64"}):
+        return platform_name(system, "aarch64")
+    return platform_name(system, "x86_64")

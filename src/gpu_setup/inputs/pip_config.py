@@ -1,0 +1,92 @@
+"""pip's configuration files: reading them as pip does, and the block of ours in a venv's own."""
+
+import configparser
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gpu_setup import files
+from gpu_setup.errors import InputError
+
+PIP_FILE = "pip.ini" if sys.platform == "win32" else "pip.conf"
+_BEGIN = "# gpu-setup: keeps pip from replacing torch. `gpu-setup install --no-pin` removes this block.\n"
+_END = "# gpu-setup: end\n"
+_SET_ASIDE = "#gpu-setup# "
+
+
+def without_pin(text: str) -> str:
+    """The file as its user wrote it."""
+    text = re.sub(f"(?s){re.escape(_BEGIN)}.*?{re.escape(_END)}", "", text)
+    return re.sub(f"(?m)^{_SET_ASIDE}", "", text)
+
+
+def with_pin(text: str, constraints: Sequence[str]) -> str:
+    """The file with `constraints` as those of `pip install`. pip rejects a section or key given twice."""
+    setting = f"constraint = {' '.join(constraints)}\n"
+    text = without_pin(text)
+    if text and not text.endswith("\n"):
+        text += "\n"
+    section = re.search(r"(?ms)^(\[install\][^\n]*\n)(.*?)(?=^\[|\Z)", text)
+    if not section:
+        return f"{text}{_BEGIN}[install]\n{setting}{_END}"
+    own = r"(?mi)^([ \t]*)constraint[ \t]*[=:].*\n(?:\1[ \t]+\S.*\n)*"
+    body = re.sub(own, lambda found: re.sub(r"(?m)^(?=.)", _SET_ASIDE, found[0]), section[2])
+    return f"{text[: section.start()]}{section[1]}{body}{_BEGIN}{setting}{_END}{text[section.end() :]}"
+
+
+def is_on(value: str | None) -> bool:
+    return str(value).lower() in ("1", "true", "yes", "on", "y", "t")
+
+
+def folders(variables: Mapping[str, str]) -> tuple[list[Path], list[Path]]:
+    """The system's and the user's, weakest first."""
+    home = Path(os.path.expanduser("~"))
+    if sys.platform == "win32":
+        return [Path(variables.get("PROGRAMDATA", r"C:\ProgramData"))], [home, Path(variables.get("APPDATA", home))]
+    system = [Path(folder) for folder in (variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
+    user = [Path(variables.get("XDG_CONFIG_HOME") or home / ".config")]
+    if sys.platform == "darwin":
+        return [*system, Path("/Library/Application Support")], [*user, home / "Library/Application Support"]
+    return system, user
+
+
+def _read(path: Path) -> configparser.RawConfigParser:
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            parser.read_string(without_pin(files.read_text(path, "config")), str(path))
+    except configparser.Error as error:
+        line = getattr(error, "lineno", None)
+        message = f"pip's settings in {path} are malformed{f' at line {line}' if line else ''}."
+        raise InputError("config-invalid", message, "Correct the file; `pip config debug` shows it.") from None
+    return parser
+
+
+def _files(prefix: Path | None, variables: Mapping[str, str]) -> list[Path]:
+    """Weakest first."""
+    named = variables.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return []
+    system, user = folders(variables)
+    paths = [*(folder / "pip" / PIP_FILE for folder in system), Path("/etc/pip.conf")]
+    if not (named and os.path.exists(named)):
+        paths += [Path(os.path.expanduser("~/.pip"), PIP_FILE), *(folder / "pip" / PIP_FILE for folder in user)]
+    if prefix:
+        paths.append(prefix / PIP_FILE)
+    if named:
+        paths.append(Path(named))
+    return paths
+
+
+def values(prefix: Path | None, variables: Mapping[str, str]) -> dict[str, str]:
+    """What `pip install` would be configured with: [install] beats [global], and variables beat both."""
+    parsers = [_read(path) for path in _files(prefix, variables)]
+    pairs = []
+    for section in ("global", "install"):
+        for parser in parsers:
+            if parser.has_section(section):
+                pairs += parser.items(section)
+    pairs += [(name.removeprefix("PIP_"), value) for name, value in variables.items() if name.startswith("PIP_")]
+    return {key.lower().replace("_", "-").removeprefix("--"): value for key, value in pairs if value}

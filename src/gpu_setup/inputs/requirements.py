@@ -1,0 +1,113 @@
+"""The user's requirements, sorted into what decides the torch build and what is left to the engine."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+
+from gpu_setup import files
+from gpu_setup.binaries.metadata import applies
+from gpu_setup.catalog.packages import COMPANIONS, HOOK_PROJECT, TORCH_AND_COMPANIONS, has_trait
+from gpu_setup.errors import ResolutionError
+from gpu_setup.index.links import Link
+from gpu_setup.inputs.requirements_file import ParsedRequirements, RequirementLine
+from gpu_setup.selection.constraints import Pin
+
+
+@dataclass(frozen=True)
+class Requirements:
+    pins: tuple[Pin, ...]
+    """Limits on torch and its companions."""
+    extras: Mapping[str, frozenset[str]]
+    """torch and each companion asked for, with its extras."""
+    others: tuple[RequirementLine, ...]
+    """Everything else asked for."""
+    constraints: tuple[RequirementLine, ...]
+    """Constraints on everything else."""
+    hashed: Mapping[str, RequirementLine]
+    """The lines that carry hashes, by name."""
+    ignored: tuple[RequirementLine, ...]
+    """Pins of the vendor packages of whichever build the file was frozen from."""
+
+    @property
+    def companions(self) -> frozenset[str]:
+        return frozenset(self.extras) & frozenset(COMPANIONS)
+
+    @property
+    def other_names(self) -> frozenset[str]:
+        return frozenset(line.name for line in self.others if line.name)
+
+    def specifier(self, project: str) -> SpecifierSet:
+        combined = SpecifierSet()
+        for pin in self.pins:
+            if pin.project == project:
+                combined &= pin.specifier
+        for line in (*self.others, *self.constraints):
+            if line.requirement and line.name == project:
+                combined &= line.requirement.specifier
+        return combined
+
+    def allows_hash_of(self, link: Link) -> bool:
+        """Whether the file has a hash that the user pins for its version, if they pin any."""
+        line = self.hashed.get(link.project)
+        if not (line and line.requirement and line.requirement.specifier.contains(link.version, prereleases=True)):
+            return True
+        digest = link.sha256 or (link.path and files.sha256(link.path))
+        return f"sha256:{digest}" in line.hashes
+
+
+def _is_exact(line: RequirementLine) -> bool:
+    clauses = line.requirement.specifier if line.requirement else SpecifierSet()
+    return any(clause.operator in ("==", "===") for clause in clauses)
+
+
+def _applicable(lines: Iterable[RequirementLine], markers: Mapping[str, str]) -> list[RequirementLine]:
+    return [line for line in lines if line.requirement is None or applies(line.requirement, markers)]
+
+
+def _frozen_vendor_pins(lines: list[RequirementLine]) -> tuple[RequirementLine, ...]:
+    """What `pip freeze` writes of the packages that came with torch, in any file that pins torch itself."""
+    exact = [line for line in lines if line.origin.file and _is_exact(line)]
+    frozen_files = {line.origin.file for line in exact if line.name == "torch"}
+    return tuple(
+        line for line in exact if line.origin.file in frozen_files and has_trait(line.name or "", "follows-build")
+    )
+
+
+def _pins(lines: list[RequirementLine]) -> tuple[Pin, ...]:
+    pins = []
+    for line in lines:
+        if line.project not in TORCH_AND_COMPANIONS:
+            continue
+        if line.requirement is None or line.is_direct:
+            message = f"{line.origin} names one particular file of {line.project}, so there is no build to choose."
+            raise ResolutionError("pin-flavour", message, "Give a version instead, and its folder with --find-links.")
+        if line.requirement.specifier:
+            pins.append(Pin(line.project, line.requirement.specifier, str(line.origin)))
+    return tuple(pins)
+
+
+def _extras(lines: list[RequirementLine]) -> dict[str, frozenset[str]]:
+    extras: dict[str, frozenset[str]] = {"torch": frozenset()}
+    for line in lines:
+        if line.requirement and line.name and line.name in TORCH_AND_COMPANIONS:
+            extras[line.name] = extras.get(line.name, frozenset()) | line.requirement.extras
+    return extras
+
+
+def sort(parsed: ParsedRequirements, markers: Mapping[str, str]) -> Requirements:
+    wanted, constraints = _applicable(parsed.requirements, markers), _applicable(parsed.constraints, markers)
+    lines = [*wanted, *constraints]
+    ignored = _frozen_vendor_pins(lines)
+
+    def is_for_engine(line: RequirementLine) -> bool:
+        return line.name not in (*TORCH_AND_COMPANIONS, HOOK_PROJECT) and line not in ignored
+
+    return Requirements(
+        pins=_pins(lines),
+        extras=_extras(wanted),
+        others=tuple(filter(is_for_engine, wanted)),
+        constraints=tuple(filter(is_for_engine, constraints)),
+        hashed={line.name: line for line in lines if line.name and line.hashes},
+        ignored=ignored,
+    )

@@ -1,0 +1,100 @@
+"""uv's configuration files and variables, as far as they say where packages come from."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from gpu_setup import files
+from gpu_setup.errors import InputError
+from gpu_setup.inputs import pip_config
+
+
+@dataclass
+class UvSources:
+    """Each list has the strongest setting first."""
+
+    default_indexes: list[str] = field(default_factory=list)
+    extra_indexes: list[str] = field(default_factory=list)
+    find_links: list[str] = field(default_factory=list)
+    trusted_hosts: list[str] = field(default_factory=list)
+    no_index: bool = False
+
+
+def _tables(variables: Mapping[str, str]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each table with its file's folder, strongest first."""
+    if named := variables.get("UV_CONFIG_FILE"):
+        yield Path(named).parent, files.read_toml(Path(named))
+    if named or pip_config.is_on(variables.get("UV_NO_CONFIG")):
+        return
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if os.path.isfile(folder / "uv.toml"):
+            yield folder, files.read_toml(folder / "uv.toml")
+            break
+        project = folder / "pyproject.toml"
+        if os.path.isfile(project) and "tool.uv" in files.read_text(project, "config"):
+            yield folder, files.read_toml(project).get("tool", {}).get("uv", {})
+            break
+    system, user = pip_config.folders(variables)
+    for folder in (*user, *system, Path("/etc")):
+        if os.path.isfile(folder / "uv/uv.toml"):
+            yield folder / "uv", files.read_toml(folder / "uv/uv.toml")
+
+
+def _with_login(url: str, name: str, variables: Mapping[str, str]) -> str:
+    """The URL of a named index, with the user and password of UV_INDEX_<NAME>_*."""
+    stem = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
+    user = quote(variables.get(f"{stem}_USERNAME", ""), safe="")
+    password = quote(variables.get(f"{stem}_PASSWORD", ""), safe="")
+    if not name or not (user or password) or "@" in url:
+        return url
+    return url.replace("://", f"://{user}:{password}@", 1)
+
+
+def _from_variables(variables: Mapping[str, str]) -> UvSources:
+    def url_of(entry: str) -> str:
+        named = re.fullmatch(r"([\w.-]+)=(.*)", entry)
+        return _with_login(named[2], named[1], variables) if named else entry
+
+    defaults = [variables.get(name, "") for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL")]
+    extras = [*variables.get("UV_INDEX", "").split(), *variables.get("UV_EXTRA_INDEX_URL", "").split()]
+    return UvSources(
+        default_indexes=[url_of(entry) for entry in defaults if entry],
+        extra_indexes=[url_of(entry) for entry in extras],
+        find_links=[entry for entry in variables.get("UV_FIND_LINKS", "").split(",") if entry],
+        trusted_hosts=variables.get("UV_INSECURE_HOST", "").split(),
+    )
+
+
+def _add_section(sources: UvSources, section: dict[str, Any], folder: Path, variables: Mapping[str, str]) -> None:
+    for index in section.get("index", ()):
+        if index.get("explicit"):
+            continue
+        url = _with_login(index["url"], index.get("name", ""), variables)
+        if index.get("format") == "flat":
+            sources.find_links.append(url)
+        elif index.get("default"):
+            sources.default_indexes.append(url)
+        else:
+            sources.extra_indexes.append(url)
+    if "index-url" in section:
+        sources.default_indexes.append(section["index-url"])
+    sources.extra_indexes += section.get("extra-index-url", [])
+    sources.find_links += [link if "://" in link else str(folder / link) for link in section.get("find-links", [])]
+    sources.trusted_hosts += section.get("allow-insecure-host", [])
+    if section.get("no-index"):
+        sources.no_index = True
+
+
+def read(variables: Mapping[str, str]) -> UvSources:
+    sources = _from_variables(variables)
+    for folder, table in _tables(variables):
+        try:
+            _add_section(sources, table.get("pip", {}), folder, variables)
+            _add_section(sources, table, folder, variables)
+        except (AttributeError, KeyError, TypeError):
+            raise InputError("config-invalid", f"uv's settings in {folder} are malformed.", "Correct them.") from None
+    return sources

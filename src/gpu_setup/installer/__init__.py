@@ -1,1 +1,0 @@
-"""Solves, fetches, stages and swaps in a torch build."""

@@ -1,1 +1,0 @@
-"""Index pages, downloads and the cache."""

@@ -1,0 +1,78 @@
+"""Resolves around a torch that stays: what must be added to it, and nothing more."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, constraints_of
+from gpu_setup.environment import mismatches
+from gpu_setup.inputs.request import Request
+from gpu_setup.planning import source_order
+from gpu_setup.planning.assess import Keep
+from gpu_setup.planning.resolution import BuildPackage, Resolution
+from gpu_setup.planning.solver import Preresolution, Solver
+from gpu_setup.planning.vendor_resolver import Unavailable, VendorResolver
+from gpu_setup.selection.reasons import Rejection
+
+
+def as_it_is(current: Keep) -> Resolution:
+    inputs = current.inputs
+    return Resolution(
+        target=inputs.target,
+        constraints=current.constraints,
+        mirror=inputs.mirror,
+        fit=current.fit,
+        reason="installed",
+        companions=inputs.companions,
+    )
+
+
+def companions_to_install(current: Keep) -> set[str]:
+    """Those that are missing, of a version that was not asked for, or made for another torch."""
+    names = set(mismatches.companions(current.inventory))
+    for name in current.inputs.companions:
+        installed, specifier = current.inventory.by_name.get(name), current.inputs.requirements.specifier(name)
+        if installed is None or not specifier.contains(installed.version, prereleases=True):
+            names.add(name)
+    return names
+
+
+def _companion_packages(
+    companions: set[str], current: Keep, preresolution: Preresolution, request: Request, solver: Solver
+) -> dict[str, BuildPackage]:
+    """The companions, and those of the vendor packages under them that are not installed already."""
+    inputs, versions = current.inputs, {name: package.version for name, package in current.inventory.by_name.items()}
+    sources = source_order.for_build(current.fit.build, None, request, inputs.mirror, solver.index)
+    vendor_resolver = VendorResolver(current.fit, inputs.target.python, sources, solver, preresolution.companions)
+    packages = vendor_resolver.resolve_companions(versions["torch"], companions)
+    return {name: p for name, p in packages.items() if name in companions or versions.get(name) != p.version}
+
+
+def _more_requirements(current: Keep, adding: Mapping[str, BuildPackage]) -> list[str]:
+    """What the installed torch lacks, and what it needs of the packages that are about to change."""
+    inventory, asked = current.inventory, current.inputs.requirements
+    requirements = [f"{missing.name}{missing.specifier}" for missing in inventory.missing]
+    if adding or asked.others or mismatches.numpy_too_new(inventory):
+        requirements += constraints_of(current.fit.build)
+    if extras := asked.extras["torch"]:
+        requirements.append(f"torch[{','.join(sorted(extras))}]")
+    return requirements
+
+
+def with_additions(request: Request, current: Keep, solver: Solver) -> Resolution:
+    """Raises Unavailable or ResolutionError when the request cannot be met beside this torch."""
+    build = current.fit.build
+    preresolution = solver.preresolve([build])
+    if not preresolution.allows(build):
+        raise Unavailable(Rejection(build, "other-release"))
+    companions = companions_to_install(current) | set(preresolution.companions)
+    adding = _companion_packages(companions, current, preresolution, request, solver)
+    staying = {name: package for name, package in current.inventory.build_packages.items() if name not in adding}
+    pins = [f"{name}=={package.version}" for name, package in staying.items() if name in TORCH_AND_COMPANIONS]
+    others = solver.resolve(adding, _more_requirements(current, adding), pins, staying)
+    return replace(
+        as_it_is(current),
+        companions=current.inputs.companions | companions,
+        build_packages=adding,
+        other_packages=others,
+        held_back=solver.held_back(others, build),
+    )

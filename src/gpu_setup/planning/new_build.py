@@ -1,0 +1,185 @@
+"""Resolves for a torch that is yet to be installed: the best build that can be had whole and meets the requirements."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpu_setup.catalog.live import Candidate
+from gpu_setup.catalog.packages import COMPANIONS, constraints_of
+from gpu_setup.errors import GpuSetupError, InputError, ResolutionError
+from gpu_setup.hardware import amd
+from gpu_setup.inputs.request import Request
+from gpu_setup.model import Build
+from gpu_setup.planning import source_order
+from gpu_setup.planning.candidates import find_candidates
+from gpu_setup.planning.resolution import Reason, Resolution
+from gpu_setup.planning.resolver_input import ResolverInput
+from gpu_setup.planning.solver import Preresolution, Solver
+from gpu_setup.planning.vendor_resolver import Unavailable, VendorResolver
+from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.selection.fit import Fit
+from gpu_setup.selection.rank import Ranking, newest_first, rank
+from gpu_setup.selection.reasons import Rejection
+from gpu_setup.selection.refusal import refusal
+from gpu_setup.text import numbers, series
+
+_MAX_CONFLICTS = 3
+"""Releases to try when torch's own dependencies conflict, which an older torch rarely cures."""
+
+
+def _reason(build: Build, inputs: ResolverInput) -> Reason:
+    return "restored" if build.name == inputs.preferred else "newest"
+
+
+def from_catalog(request: Request, inputs: ResolverInput) -> Resolution:
+    """The build alone, without asking any source whether it is there."""
+    if request.channel == "nightly":
+        raise ResolutionError("no-source", "The catalog holds no nightly builds.", "Leave out --offline.")
+    constraints = inputs.constraints()
+    builds = [build for build in inputs.catalog if not (inputs.mirror and build.per_device)]
+    ranking = rank(builds, constraints)
+    if not ranking.fits:
+        raise refusal(ranking.rejected, constraints)
+    return Resolution(
+        target=inputs.target,
+        constraints=constraints,
+        mirror=inputs.mirror,
+        fit=ranking.fits[0],
+        reason=_reason(ranking.fits[0].build, inputs),
+        ranking=ranking,
+        companions=inputs.companions,
+    )
+
+
+def _preresolve(fits: Sequence[Fit], constraints: BuildConstraints, solver: Solver) -> Preresolution:
+    best_of_each_release = list({fit.build.version: fit.build for fit in reversed(fits)}.values())
+    try:
+        return solver.preresolve(best_of_each_release)
+    except ResolutionError as conflict:
+        unhindered = solver.preresolve_with_any_torch(best_of_each_release)
+        if unhindered is None:
+            solver.check_names_exist(conflict)
+            raise
+        gpus = constraints.selection.gpus
+        releases = sorted((build.version for build in best_of_each_release), key=numbers)
+        needed = f"torch {unhindered.torch_release}" if unhindered.torch_release else "another torch"
+        message = (
+            f"The requirements need {needed}, and the builds available for "
+            f"{series(gpu.label for gpu in gpus) or 'this machine'} are of {releases[0]} to {releases[-1]}."
+        )
+        fix = "Loosen the requirement that caps torch" + (", or pass --cpu." if gpus else ".")
+        raise ResolutionError("pin-conflict", message, fix, conflict.evidence) from None
+
+
+def _with_override_kernels(fit: Fit, constraints: BuildConstraints) -> Fit:
+    """A sound override in the user's shell would ask for kernels that were not installed, so add them."""
+    posing_as = amd.from_override(constraints.machine.variables.get(amd.OVERRIDE, ""))
+    if posing_as is None or not fit.devices or posing_as not in fit.build.targets:
+        return fit
+    if not any(amd.stand_in(gpu.arch) == posing_as for gpu in constraints.selection.gpus):
+        return fit
+    return replace(fit, devices=tuple(sorted({*fit.devices, posing_as})))
+
+
+def _versions_to_hold(build: Build, preresolution: Preresolution, inputs: ResolverInput) -> list[str]:
+    """A preresolution that was content with the installed torch names no release.
+
+    A newer one must then not win by pushing the user's packages back to versions that set no cap on torch. An older
+    one may need them to give way.
+    """
+    installed = inputs.installed
+    if installed is None or preresolution.torch_release or constraints_of(build):
+        return []
+    if numbers(build.version) <= numbers(installed.version):
+        return []
+    asked = {line.name for line in inputs.requirements.others if not line.is_direct}
+    packages = preresolution.packages.items()
+    return [f"{name}=={package.version}" for name, package in packages if name in asked and package.version]
+
+
+def _with_packages(
+    outline: Resolution,
+    candidate: Candidate,
+    preresolution: Preresolution,
+    request: Request,
+    inputs: ResolverInput,
+    solver: Solver,
+) -> Resolution:
+    """Fills in one build's files and the other packages. Raises Unavailable, or ResolutionError on a conflict."""
+    build = outline.build
+    solver = replace(solver, torch_source=candidate.source)
+    sources = source_order.for_build(build, candidate.source, request, inputs.mirror, solver.index)
+    vendor_resolver = VendorResolver(outline.fit, inputs.target.python, sources, solver, preresolution.companions)
+    build_packages = vendor_resolver.resolve(candidate, {*inputs.companions, *preresolution.companions})
+    others = solver.resolve(build_packages, constraints_of(build), _versions_to_hold(build, preresolution, inputs))
+    return replace(
+        outline,
+        companions=frozenset(build_packages) & frozenset(COMPANIONS),
+        build_packages=build_packages,
+        other_packages=others,
+        held_back=solver.held_back(others, build),
+    )
+
+
+def _no_build(
+    rejected: Sequence[Rejection], constraints: BuildConstraints, request: Request, solver: Solver
+) -> GpuSetupError:
+    error = refusal(rejected, constraints, solver.index.failures)
+    if error.code != "no-source":
+        return error
+    if line := request.requirements.hashed.get("torch"):
+        message = f"{line.origin} pins torch by hash, and no file with that hash is a build for this machine."
+        fix = "Take torch out of the hashed file, or lock it from `gpu-setup export requirements`."
+        return ResolutionError("pin-hash", message, fix, error.message)
+    if request.bundles and request.sources.offline:
+        folder, manifest = next(iter(request.bundles.items()))
+        made_for = series(manifest.gpus) or "the CPU"
+        message = f"The bundle in {folder} holds torch {manifest.torch} for {made_for}, which does not fit here."
+        fix = (
+            "Make one with `gpu-setup download DIR --machine FILE`, or declare the bundle's target with --gpu or --cpu."
+        )
+        return InputError("bundle-mismatch", message, fix, error.message)
+    return error
+
+
+def _ranking(remaining: Sequence[Fit], rejected: Sequence[Rejection], preresolution: Preresolution) -> Ranking:
+    passed_over = [Rejection(fit.build, "other-release") for fit in remaining if not preresolution.allows(fit.build)]
+    return Ranking(tuple(remaining), newest_first([*rejected, *passed_over]))
+
+
+def from_sources(request: Request, inputs: ResolverInput, solver: Solver) -> Resolution:
+    """The user's packages pick the release, and then its builds are tried best first."""
+    candidates = find_candidates(request, inputs, solver.index)
+    constraints, rejected = candidates.constraints, list(candidates.ranking.rejected)
+    remaining = sorted(candidates.ranking.fits, key=lambda fit: fit.build.name != inputs.preferred)
+    conflicts: list[ResolutionError] = []
+    allowed: list[Fit] = []
+    while remaining:
+        if not allowed:
+            preresolution = _preresolve(remaining, constraints, solver)
+            allowed = [fit for fit in remaining if preresolution.allows(fit.build)]
+        if not allowed:
+            break
+        fit = allowed[0]
+        outline = Resolution(
+            target=inputs.target,
+            constraints=constraints,
+            mirror=inputs.mirror,
+            fit=_with_override_kernels(fit, constraints),
+            reason=_reason(fit.build, inputs),
+            ranking=_ranking(remaining, rejected, preresolution),
+            companions=inputs.companions,
+        )
+        try:
+            return _with_packages(outline, candidates.by_name[fit.build.name], preresolution, request, inputs, solver)
+        except Unavailable as unavailable:
+            failed = [fit]
+            rejected.append(unavailable.rejection)
+        except ResolutionError as conflict:
+            failed = [other for other in remaining if other.build.version == fit.build.version]
+            rejected += [Rejection(other.build, "requirements-conflict") for other in failed]
+            conflicts.append(conflict)
+        if len(conflicts) >= _MAX_CONFLICTS and not inputs.requirements.others:
+            break
+        remaining = [other for other in remaining if other not in failed]
+        allowed = [other for other in allowed if other not in failed]
+    raise conflicts[0] if conflicts else _no_build(rejected, constraints, request, solver)

@@ -1,0 +1,94 @@
+"""The outcome of resolving. An install, a dry run, a download and an export are all views of one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from packaging.requirements import Requirement
+
+from gpu_setup.binaries.metadata import Metadata
+from gpu_setup.engines.base import ResolvedPackage
+from gpu_setup.index.links import Link
+from gpu_setup.index.sources import Source
+from gpu_setup.model import Build
+from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.selection.fit import Fit
+from gpu_setup.selection.installed import has_no_gpu_here
+from gpu_setup.selection.rank import Ranking
+from gpu_setup.selection.target import Target
+
+Reason = Literal["newest", "restored", "installed", "installed-and-newest"]
+
+
+@dataclass(frozen=True)
+class BuildPackage:
+    """torch, a companion, or a vendor package under them."""
+
+    link: Link
+    """A wheel; for an sdist, the one built from it."""
+    origin: Link
+    """The file as its source lists it."""
+    source: Source
+    metadata: Metadata
+    extras: frozenset[str] = frozenset()
+    general_requirements: tuple[Requirement, ...] = ()
+    """Those that are no part of the build, and that the engine finds."""
+
+    @property
+    def name(self) -> str:
+        return self.link.project
+
+    @property
+    def version(self) -> str:
+        return str(self.link.version)
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    name: str
+    version: str
+    newest: str
+    """The version that it would get beside another torch."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resolution:
+    target: Target
+    constraints: BuildConstraints
+    mirror: str | None
+
+    fit: Fit
+    reason: Reason
+    ranking: Ranking = Ranking()
+    """The builds that it was chosen from."""
+
+    companions: frozenset[str]
+    build_packages: Mapping[str, BuildPackage] = field(default_factory=dict)
+    """Those to install. Empty, like `other_packages`, in an answer from the catalog alone."""
+    other_packages: Mapping[str, ResolvedPackage] = field(default_factory=dict)
+    held_back: tuple[HeldBack, ...] = ()
+
+    @property
+    def build(self) -> Build:
+        return self.fit.build
+
+    @property
+    def keeps_torch(self) -> bool:
+        return self.reason in ("installed", "installed-and-newest")
+
+    @property
+    def keeps_torch_untested(self) -> bool:
+        """Whether the installed torch stays only because there is no GPU here to judge it by."""
+        return self.keeps_torch and has_no_gpu_here(self.build, self.constraints)
+
+    @property
+    def source(self) -> Source | None:
+        """Where torch comes from; None when it stays, or the catalog alone has answered."""
+        torch = self.build_packages.get("torch")
+        return torch.source if torch else None
+
+    @property
+    def versions(self) -> dict[str, str | None]:
+        """Every package to install."""
+        of_build = {name: package.version for name, package in self.build_packages.items()}
+        return of_build | {name: package.version for name, package in self.other_packages.items()}

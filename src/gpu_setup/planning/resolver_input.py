@@ -1,0 +1,70 @@
+"""All that bears on the choice of a build, from the request, the target and the environment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpu_setup.catalog import known
+from gpu_setup.catalog.packages import name_of
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.inputs.request import Request
+from gpu_setup.inputs.requirements import Requirements
+from gpu_setup.model import Build
+from gpu_setup.planning.restore import Restore
+from gpu_setup.selection.constraints import BuildConstraints, Pin
+from gpu_setup.selection.refusal import check_platform
+from gpu_setup.selection.target import Target
+
+
+@dataclass(frozen=True)
+class ResolverInput:
+    target: Target
+    requirements: Requirements
+    """The user's, with the pins of installed packages."""
+    companions: frozenset[str]
+    """Those asked for and those installed."""
+    mirror: str | None
+    preferred: str | None = None
+    """A build to take, if it fits, in place of the newest."""
+    installed: Build | None = None
+    unlisted_builds: tuple[Build, ...] = ()
+    """The installed one may serve a card that the catalog cannot: a nightly, or JetPack's."""
+
+    @property
+    def catalog(self) -> list[Build]:
+        return known.builds(self.target.python.platform)
+
+    def constraints(self, listed_builds: Sequence[Build] = ()) -> BuildConstraints:
+        """`listed_builds` are those that the sources have, which may serve cards that the catalog's cannot."""
+        builds = [*self.catalog, *listed_builds, *self.unlisted_builds]
+        constraints = self.target.constraints(builds, self.installed.backend if self.installed else None)
+        pins = [pin for pin in self.requirements.pins if pin.project == "torch" or pin.project in self.companions]
+        return replace(constraints, pins=tuple(pins))
+
+
+def for_empty_environment(request: Request, target: Target) -> ResolverInput:
+    check_platform(target)
+    return ResolverInput(target, request.requirements, request.requirements.companions, request.mirror)
+
+
+def _pins_of_installed_packages(inventory: Inventory, requirements: Requirements) -> list[Pin]:
+    """A package that the user names may move, so it pins nothing."""
+    return [
+        Pin(name_of(requirement), requirement.specifier, f"required by the installed {package.name} {package.version}")
+        for package, requirement in inventory.requirements_on_torch()
+        if requirement.specifier and package.name not in requirements.other_names
+    ]
+
+
+def for_environment(request: Request, target: Target, inventory: Inventory, restore: Restore | None) -> ResolverInput:
+    check_platform(target)
+    asked, build = request.requirements, inventory.build
+    may_stay = restore is None and not request.reinstall
+    return ResolverInput(
+        target=restore.target if restore else target,
+        requirements=replace(asked, pins=(*asked.pins, *_pins_of_installed_packages(inventory, asked))),
+        companions=asked.companions | {package.name for package in inventory.companions},
+        mirror=restore.mirror if restore else request.mirror,
+        preferred=restore.build if restore else None,
+        installed=build,
+        unlisted_builds=(build,) if build and build.targets and may_stay else (),
+    )

@@ -1,0 +1,186 @@
+"""Has the engine resolve the user's other requirements, against stand-ins for torch that hold only metadata."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpu_setup.catalog import known
+from gpu_setup.catalog.packages import COMPANIONS, TORCH_AND_COMPANIONS, has_trait
+from gpu_setup.engines.base import Engine, ResolvedPackage
+from gpu_setup.errors import GpuSetupError, NetworkError, ResolutionError
+from gpu_setup.index.index import Index
+from gpu_setup.index.sources import Source
+from gpu_setup.inputs.requirements import Requirements
+from gpu_setup.model import Build, Python
+from gpu_setup.planning import stubs
+from gpu_setup.planning.resolution import BuildPackage, HeldBack
+from gpu_setup.text import series
+
+
+@dataclass(frozen=True)
+class Preresolution:
+    """What the other requirements come to when torch may be any of several releases."""
+
+    packages: Mapping[str, ResolvedPackage] = field(default_factory=dict)
+
+    @property
+    def torch_release(self) -> str | None:
+        """None when they need no torch, or are content with the installed one."""
+        torch = self.packages.get("torch")
+        return Version(torch.version).public if torch and torch.version else None
+
+    @property
+    def companions(self) -> dict[str, str]:
+        return {name: package.version or "" for name, package in self.packages.items() if name in COMPANIONS}
+
+    def allows(self, build: Build) -> bool:
+        return self.torch_release in (None, build.version)
+
+
+def fallback_index(torch_source: Source | None) -> str | None:
+    """A vendor's index has torch's general dependencies too, for when the default index is down."""
+    return torch_source.url if torch_source and torch_source.publisher else None
+
+
+def _between(releases: Iterable[str]) -> str:
+    ordered = sorted(releases, key=Version)
+    return f">={ordered[0]},<={ordered[-1]}"
+
+
+def _without_marker(requirement: Requirement) -> str:
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    return f"{requirement.name}{extras}{requirement.specifier}"
+
+
+@dataclass(frozen=True)
+class Solver:
+    engine: Engine
+    index: Index
+    requirements: Requirements
+    python: Python
+    torch_source: Source | None = None
+    """Where the torch that is being tried comes from."""
+
+    def _resolve_once(
+        self, requirements: Sequence[str], constraints: Sequence[str], stand_ins: Path | None
+    ) -> dict[str, ResolvedPackage]:
+        sources = self.index.engine_settings(fallback_index(self.torch_source))
+        if stand_ins:
+            sources = replace(sources, find_links=(*sources.find_links, str(stand_ins)))
+        return self.engine.resolve(requirements, constraints, sources)
+
+    def _resolve(
+        self, more_requirements: Sequence[str], more_constraints: Sequence[str], stand_ins: Path | None = None
+    ) -> dict[str, ResolvedPackage]:
+        """The user's requirements and these. If a source turns out to be down, it tries once more without it."""
+        requirements = [*more_requirements, *(line.text for line in self.requirements.others)]
+        constraints = [*(line.text for line in self.requirements.constraints), *more_constraints]
+        if not requirements:
+            return {}
+        try:
+            return self._resolve_once(requirements, constraints, stand_ins)
+        except (NetworkError, ResolutionError):  # pip tells of a source that is down as of a package that is not there
+            if not self.index.find_down_sources(self.python):
+                raise
+        self.index.notice(f"{self.index.failures[-1]} Trying without it.")
+        return self._resolve_once(requirements, constraints, stand_ins)
+
+    def _stand_ins(self, builds: Sequence[Build]) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self.engine.work))
+        torch_releases: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for build in builds:
+            stubs.write(folder, "torch", build.name)
+            for project in COMPANIONS:
+                for version in known.companion_versions(project, build):
+                    torch_releases[project, version].append(build.version)
+        for (project, version), releases in torch_releases.items():
+            stubs.write(folder, project, f"{version}+offered", [f"torch{_between(releases)}"])
+        return folder
+
+    def preresolve(self, builds: Sequence[Build]) -> Preresolution:
+        """torch is only constrained here, not required, so the user's packages get their newest versions first."""
+        if not self.requirements.others:
+            return Preresolution()
+        stand_ins = self._stand_ins(builds)
+        releases = {build.version for build in builds}
+        excluded = {build.version for build in known.every_build(self.python.platform)} - releases
+        while True:
+            limit = ",".join([f"torch{_between(releases)}", *(f"!={release}" for release in sorted(excluded))])
+            result = Preresolution(self._resolve([], [limit], stand_ins))
+            if result.torch_release is None or result.torch_release in releases | excluded:
+                return result
+            excluded.add(result.torch_release)  # a release that only the user's index has
+
+    def preresolve_with_any_torch(self, builds: Sequence[Build]) -> Preresolution | None:
+        """As if every release ran on this machine; None when the requirements fail even then."""
+        one_of_each_release = {build.version: build for build in (*known.builds(self.python.platform), *builds)}
+        try:
+            return self.preresolve(list(one_of_each_release.values()))
+        except GpuSetupError:
+            return None
+
+    def resolve(
+        self,
+        build_packages: Mapping[str, BuildPackage],
+        more_requirements: Sequence[str],
+        more_constraints: Sequence[str],
+        staying: Iterable[str] = (),
+    ) -> dict[str, ResolvedPackage]:
+        """What changes besides `build_packages`. `staying` names the installed packages of the build that stay."""
+        folder = Path(tempfile.mkdtemp(dir=self.engine.work))
+        stand_ins = []
+        for package in build_packages.values():
+            stub = stubs.write(
+                folder, package.name, package.version, map(_without_marker, package.general_requirements)
+            )
+            # By URL, so that neither an installed copy nor one on the user's index can take its place.
+            stand_ins.append(f"{package.name} @ {stub.as_uri()}")
+        resolved = self._resolve([*stand_ins, *more_requirements], more_constraints)
+        others = {name: package for name, package in resolved.items() if name not in build_packages}
+        if stray := [name for name in others if name in TORCH_AND_COMPANIONS]:
+            message = f"The requirements need another {stray[0]} than this build's."
+            raise ResolutionError("requirements-conflict", message, f"Name {stray[0]} on the command line too.")
+        # A package that asks for `triton` gets the module from the build's own, which the other would overwrite.
+        if any(has_trait(name, "triton") for name in (*build_packages, *staying)):
+            return {name: package for name, package in others.items() if not has_trait(name, "triton")}
+        return others
+
+    def held_back(self, resolved: Mapping[str, ResolvedPackage], build: Build) -> tuple[HeldBack, ...]:
+        """Packages that this build keeps below the version that they would otherwise get."""
+        unhindered = self.preresolve_with_any_torch([build]) if resolved else None
+        if unhindered is None:
+            return ()
+        found = []
+        for name, package in resolved.items():
+            newest = unhindered.packages.get(name, package).version
+            if name != "numpy" and package.version and newest and Version(newest) > Version(package.version):
+                found.append(HeldBack(name, package.version, newest))
+        return tuple(found)
+
+    def _exists(self, name: str) -> bool:
+        if any(self.index.links(source, name, self.python) for source in self.index.user_sources()):
+            return True
+        try:  # it may be installed, or the engine may have a source or a login that we do not
+            self._resolve_once([name], [], None)
+        except ResolutionError:
+            return False
+        return True
+
+    def check_names_exist(self, conflict: ResolutionError) -> None:
+        """Where a conflict is only a mistyped name, says so, since no other torch would cure it."""
+        mentioned = canonicalize_name(conflict.evidence)  # only to spare a request for each name in a long file
+        names = [line.name for line in self.requirements.others if line.name and not line.is_direct]
+        if unknown := [name for name in names if name in mentioned and not self._exists(name)]:
+            python = f"Python {self.python.abi} on {self.python.platform}"
+            message = f"No source has {series(unknown)} for {python}."
+            fix = "Check the spelling. If it is on another index, set PIP_EXTRA_INDEX_URL to that."
+            raise ResolutionError("requirements-conflict", message, fix, conflict.evidence) from None
+
+    def build_wheel(self, sdist: Path, into: Path) -> None:
+        self.engine.build_wheel(sdist, into, self.index.engine_settings(fallback_index(self.torch_source)))

@@ -1,0 +1,84 @@
+"""Runs the installed torch and the staged one, and decides what a failure means for the install."""
+
+from dataclasses import replace
+
+from gpu_setup.catalog import known
+from gpu_setup.codes import Code
+from gpu_setup.doctor import running
+from gpu_setup.doctor.diagnose import can_try_gpus
+from gpu_setup.environment import mismatches
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.errors import InstallError
+from gpu_setup.inputs.request import Request
+from gpu_setup.model import Verification
+from gpu_setup.planning import kept_build
+from gpu_setup.planning.assess import Keep, Replace, fails_to_run
+from gpu_setup.planning.diff import hook_source
+from gpu_setup.planning.resolution import Resolution
+from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.selection.rank import serves
+from gpu_setup.selection.target import Target
+from gpu_setup.transaction import hook
+from gpu_setup.transaction.stage import Stage
+from gpu_setup.verifier import job
+from gpu_setup.verifier.run import verify
+
+_NOT_CURED_BY_REINSTALLING: tuple[Code, ...] = ("library-shadowed", "vc-runtime-missing", "system-library-missing")
+
+
+def local_constraints(resolution: Resolution) -> BuildConstraints:
+    """The GPUs to check on. For a declared target, those are this machine's only under --require-gpu."""
+    target = resolution.target
+    if target.local_machine is None:
+        return resolution.constraints
+    local = Target(target.local_machine, target.python, resolution.build.backend)
+    return local.constraints(known.builds(target.python.platform))
+
+
+def _packages_that_stay(current: Keep) -> set[str]:
+    """One that is about to be replaced may well fail to import, and that is no fault of torch."""
+    changing = kept_build.companions_to_install(current) | current.inputs.requirements.other_names
+    if numpy := mismatches.numpy_too_new(current.inventory):
+        changing.add(numpy.name)
+    return set(current.inventory.by_name) - changing
+
+
+def try_installed(current: Keep, request: Request) -> Keep | Replace:
+    """A torch whose files look whole may still be broken, and only running it shows that."""
+    inventory, environment = current.inventory, current.inventory.environment
+    if inventory.missing:  # it cannot run until those are added, and is checked then
+        return current
+    resolution = kept_build.as_it_is(current)
+    check, gpus = job.on_cpu(environment, _packages_that_stay(current)), local_constraints(resolution)
+    # Without the variables that the GPU needs, a run on it could only fail.
+    if hook_source(resolution, inventory) == hook.installed(environment.site) and can_try_gpus(gpus):
+        check = job.with_gpus(check, gpus)
+    verification = verify(check)
+    if not verification.cpu_ok:
+        failure = running.cause(verification.devices[0])
+        if failure.code not in _NOT_CURED_BY_REINSTALLING:
+            return fails_to_run(current, failure, request)
+    return replace(current, verification=verification)
+
+
+def _installed_works_on(gpus: BuildConstraints, inventory: Inventory) -> bool:
+    if inventory.build is None or not serves(inventory.build, gpus.selection.backend):
+        return False
+    return verify(job.with_gpus(job.on_cpu(inventory.environment, ()), gpus)).ok
+
+
+def verify_stage(stage: Stage, resolution: Resolution, inventory: Inventory) -> Verification:
+    """Raises if the stage fails on the CPU, or fails on a GPU on which the installed torch works."""
+    gpus = local_constraints(resolution)
+    check = job.on_cpu(inventory.environment, {*inventory.by_name, *resolution.versions}, stage.site)
+    verification = verify(job.with_gpus(check, gpus) if can_try_gpus(gpus) else check)
+    failure = verification.failure
+    if failure is None or (verification.cpu_ok and not _installed_works_on(gpus, inventory)):
+        return verification
+    cause = running.cause(failure)
+    subject = "The new packages fail" if resolution.keeps_torch else "The new build fails"
+    fix = cause.fix
+    if cause.fixable:  # by the very install that has just failed
+        fix = "Run `gpu-setup doctor`, or ask for an older release, such as 'torch<VERSION'."
+    message = f"{subject} the check, so the environment stays as it was. {cause.message}"
+    raise InstallError("verify-failed", message, fix, cause.evidence)

@@ -1,0 +1,35 @@
+"""Passes events on to the caller's `progress` function."""
+
+import threading
+
+from gpu_setup.model import Event, Progress
+
+
+class Reporter:
+    """The caller hears of one event at a time, from any thread, and of each message once."""
+
+    def __init__(self, progress: Progress | None) -> None:
+        self._progress = progress
+        self._sent: set[Event] = set()
+        self._lock = threading.RLock()
+
+    def emit(self, event: Event) -> None:
+        with self._lock:
+            if self._progress is None or event in self._sent:
+                return
+            if event.kind != "download":
+                self._sent.add(event)
+            self._progress(event)
+
+    def step(self, label: str, message: str) -> None:
+        self.emit(Event("step", message, label))
+
+    def notice(self, message: str) -> None:
+        self.emit(Event("notice", message))
+
+    def detail(self, message: str) -> None:
+        self.emit(Event("detail", message))
+
+    def close(self) -> None:
+        """Background threads may outlive the call; the caller hears no more of them."""
+        self._progress = None

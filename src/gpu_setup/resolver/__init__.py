@@ -1,1 +1,0 @@
-"""Pure functions: machine + Python + request + builds give ranked builds, with reasons."""

@@ -1,0 +1,114 @@
+"""Swaps a stage into the environment."""
+
+import csv
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from gpu_setup import journal
+from gpu_setup.catalog.packages import HOOK_PROJECT, has_trait, name_of
+from gpu_setup.environment.distributions import Distribution, RecordEntry
+from gpu_setup.environment.interpreter import Environment
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.transaction import moves
+from gpu_setup.transaction.changes import Changes
+from gpu_setup.transaction.stage import Stage
+
+
+def _no_longer_needed(changes: Changes, inventory: Inventory, arriving: list[Distribution]) -> set[str]:
+    arriving_names = {package.name for package in arriving}
+    from_build = {wheel.project for wheel in changes.wheels}
+    needed = inventory.needed_by_others(changes.obsolete | arriving_names)
+    for package in arriving:
+        if package.name not in from_build:
+            needed.update(map(name_of, package.metadata.requires))
+    return set(changes.obsolete) - needed
+
+
+def _in_the_way(inventory: Inventory, arriving: list[Distribution]) -> set[str]:
+    """Installed packages whose files the new build's would overwrite: an even earlier runtime, or another triton."""
+    site = inventory.environment.site
+    new_files: set[str] = set()
+    for package in arriving:
+        if has_trait(package.name, "vendor"):
+            new_files.update(os.path.join(site, os.path.normpath(entry.path)) for entry in package.record)
+    names = {package.name for package in inventory.leftovers if package.paths & new_files}
+    if any(has_trait(package.name, "triton") for package in arriving):
+        names.update(name for name in inventory.by_name if has_trait(name, "triton"))
+    return names
+
+
+def _names_leaving(changes: Changes, inventory: Inventory, arriving: list[Distribution]) -> set[str]:
+    names = {package.name for package in arriving} | changes.remove
+    if changes.hook_differs:
+        names.add(HOOK_PROJECT)
+    if changes.replaces_torch:
+        names |= _no_longer_needed(changes, inventory, arriving) | _in_the_way(inventory, arriving)
+    return names
+
+
+def _destination(staged: Path, site: Path, environment: Environment) -> Path:
+    """Where a file that was staged outside site-packages belongs."""
+    root = site.parents[1 if os.name == "nt" else 2]
+    first, *rest = Path(os.path.relpath(staged, root)).parts
+    if first in ("bin", "Scripts"):
+        return environment.scripts.joinpath(*rest)
+    return environment.data.joinpath(first, *rest)
+
+
+def _relocate(package: Distribution, changes: Changes, environment: Environment) -> dict[Path, Path | None]:
+    """Makes its RECORD true of the real environment. Returns its files outside site-packages, by destination."""
+    # A wheel from our cache must lose the note of that path, which would show up in `pip freeze`.
+    notes = []
+    if any(wheel.project == package.name for wheel in changes.wheels):
+        notes = [f"{package.folder.name}/{name}" for name in ("direct_url.json", "uv_cache.json")]
+    outside: dict[Path, Path | None] = {}
+    entries: list[RecordEntry] = []
+    for entry in package.record:
+        if entry.path in notes:
+            (package.site / entry.path).unlink()
+        elif entry.path.startswith(".."):
+            staged = Path(package.absolute(entry.path))
+            destination = _destination(staged, package.site, environment)
+            outside[destination] = staged
+            entries.append(entry._replace(path=Path(os.path.relpath(destination, environment.site)).as_posix()))
+        else:
+            entries.append(entry)
+    if entries != package.record:
+        (package.folder / "RECORD").unlink(missing_ok=True)  # it may be a hard link into uv's cache
+        with open(package.folder / "RECORD", "w", encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(entries)
+    return outside
+
+
+def _stage_files(contents: Mapping[Path, str | None], stage: Stage) -> dict[Path, Path | None]:
+    staged: dict[Path, Path | None] = dict.fromkeys(contents)
+    for number, (destination, content) in enumerate(contents.items()):
+        if content is not None:
+            path = staged[destination] = stage.prefix / f"file-{number}"
+            path.write_text(content, "utf-8")
+            if destination.exists():
+                path.chmod(destination.stat().st_mode)
+    return staged
+
+
+def commit(stage: Stage, changes: Changes, inventory: Inventory) -> tuple[str, ...]:
+    """All of the changes, or, when this raises, none. Returns the packages that were removed and not replaced."""
+    if changes.is_empty:
+        return ()
+    environment, arriving = inventory.environment, stage.packages()
+    names_leaving = _names_leaving(changes, inventory, arriving)
+    ours = [package for package in inventory.distributions if package.site in environment.own_sites]
+    leaving = [package for package in ours if package.name in names_leaving]
+    staying = [package for package in ours if package.name not in names_leaving]
+
+    outside_site: dict[Path, Path | None] = {}
+    for package in arriving:
+        outside_site |= _relocate(package, changes, environment)
+    outside_site |= _stage_files(changes.files, stage)
+    if stage.precompiler:
+        stage.precompiler.wait()
+    journal.commit(str(environment.home), moves.plan(environment, stage.site, outside_site, leaving, staying))
+
+    replaced = {HOOK_PROJECT, *(package.name for package in arriving)}
+    return tuple(sorted({package.name for package in leaving} - replaced))

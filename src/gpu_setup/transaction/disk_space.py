@@ -1,0 +1,59 @@
+"""Checks, before anything is downloaded, that every disk involved has enough space."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpu_setup import text
+from gpu_setup.errors import InstallError
+from gpu_setup.index.links import Link
+from gpu_setup.index.remote_zip import NoRange
+from gpu_setup.index.store import Store
+from gpu_setup.tasks import parallel
+
+_AT_MOST = 10
+"""No wheel of torch unpacks to more times its size. With that much free, nothing needs measuring."""
+_USUALLY = 3.7
+_BLOCK = 4096
+
+
+def _unpacked(store: Store, link: Link) -> int:
+    try:
+        with store.peek(link) as archive:
+            return sum(-(-member.file_size // _BLOCK) * _BLOCK for member in archive.infolist())
+    except NoRange:
+        return int(store.size(link) * _USUALLY)
+
+
+def _check(store: Store, download: int, destination: Path, at_destination: int) -> None:
+    needs = [(destination, at_destination), (store.cache.folder("wheels"), download)]
+    for folder, _ in needs:
+        on_disk = [(other, size) for other, size in needs if size and os.stat(other).st_dev == os.stat(folder).st_dev]
+        free = shutil.disk_usage(folder).free
+        if free < sum(size for _, size in on_disk):
+            amounts = " and ".join(f"{text.size(size)} in {other}" for other, size in on_disk)
+            message = f"Not enough disk space: this needs {amounts}, and that disk has {text.size(free)} free."
+            fix = "Free some (`gpu-setup cache clear` may help), or set GPU_SETUP_CACHE_DIR to another disk."
+            raise InstallError("no-space", message, fix)
+
+
+def check_for_download(store: Store, wheels: Sequence[Link], destination: Path) -> int:
+    """For the wheels in the cache, and a copy of each in `destination`. Returns the bytes to download."""
+    total = sum(parallel(store.size, wheels))
+    download = sum(map(store.bytes_to_fetch, wheels))
+    _check(store, download, destination, total)
+    return download
+
+
+def check_for_install(store: Store, wheels: Sequence[Link], destination: Path) -> int:
+    """For the wheels in the cache, and their files in `destination`. Returns the bytes to download."""
+    if not wheels:
+        return 0
+    total = sum(parallel(store.size, wheels))
+    download = sum(map(store.bytes_to_fetch, wheels))
+    if shutil.disk_usage(destination).free < download + total * _AT_MOST:
+        _check(store, download, destination, sum(parallel(lambda link: _unpacked(store, link), wheels)))
+    else:
+        _check(store, download, destination, total)
+    return download

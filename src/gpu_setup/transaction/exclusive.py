@@ -1,0 +1,32 @@
+"""One run at a time in an environment."""
+
+import contextlib
+from collections.abc import Iterator
+
+from gpu_setup import files, journal, lock
+from gpu_setup.environment.interpreter import Environment, check_changeable
+from gpu_setup.errors import InstallError
+from gpu_setup.progress import Reporter
+
+
+@contextlib.contextmanager
+def exclusive(environment: Environment, reporter: Reporter) -> Iterator[None]:
+    """Holds the environment: whole and with an empty work folder at the start, and tidy at the end."""
+
+    def say_waiting() -> None:
+        reporter.notice("Waiting for another gpu-setup in this environment.")
+
+    check_changeable(environment)
+    with lock.held(str(files.folder(environment.site)), say_waiting, inherited=True):
+        home = str(environment.home)
+        try:
+            if journal.recover(home):
+                reporter.notice("An earlier install was cut off; what it had begun is undone.")
+        except journal.UnreadableJournal as error:
+            fix = f"Upgrade gpu-setup; or delete {home} and run `gpu-setup install --reinstall`."
+            raise InstallError("interrupted-install", f"An earlier install cannot be undone: {error}.", fix) from None
+        try:
+            files.folder(environment.work)
+            yield
+        finally:
+            journal.recover(home)

@@ -1,0 +1,125 @@
+"""The lines that tell the user how a run is going."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpu_setup import text
+from gpu_setup.engines.choose import EngineChoice
+from gpu_setup.environment.interpreter import Environment
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.index.links import local_path
+from gpu_setup.inputs.request import Request
+from gpu_setup.model import DeviceCheck, Verification
+from gpu_setup.planning.assess import Assessment, Replace
+from gpu_setup.progress import Reporter
+from gpu_setup.selection import wording
+from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.selection.target import Target
+from gpu_setup.transaction import pin
+from gpu_setup.views.plan import Plan
+
+_ENGINE_REASONS = {
+    "foreign-target": "Resolving with uv: pip cannot evaluate requirements for another platform or Python.",
+    "uv-unusable": "Using pip, because uv {detail} or later is not installed.",
+    "pip-only-setting": "Using pip, because uv has no equal of your pip setting {detail}.",
+}
+
+
+def ignored_input(reporter: Reporter, request: Request) -> None:
+    if request.ignored_indexes:
+        reporter.notice("Ignoring the PyTorch index named in the requirements: the build decides the index.")
+    if ignored := request.requirements.ignored:
+        reporter.notice(f"Ignoring {len(ignored)} pin(s) such as {ignored[0].text}: each torch build names its own.")
+
+
+def engine(reporter: Reporter, choice: EngineChoice) -> None:
+    if choice.reason:
+        reporter.notice(_ENGINE_REASONS[choice.reason].format(detail=choice.detail))
+
+
+def _gpus(target: Target, constraints: BuildConstraints) -> str:
+    machine, selection = target.machine, constraints.selection
+    if not selection.gpus:
+        if target.backend:
+            return f"not looked at: {target.flavour or target.backend} was asked for"
+        return "none that torch can use" if machine.gpus else "none found"
+    counts = Counter(gpu.label for gpu in selection.gpus)
+    line = text.series(f"{count} x {label}" if count > 1 else label for label, count in counts.items())
+    if selection.backend == "cuda" and machine.nvidia.version:
+        line += f", driver {machine.nvidia.version}"
+    if machine.declared:
+        line += " (declared)"
+    return line
+
+
+def target(reporter: Reporter, target: Target, constraints: BuildConstraints, environment: Environment) -> None:
+    machine, python = target.machine, target.python
+    reporter.step("GPU", _gpus(target, constraints))
+    for unused in constraints.selection.unused:
+        reporter.step("", f"not {unused.gpu.label}: {wording.unused(unused)}")
+    if machine.scheduler and not (machine.gpus or machine.declared or target.backend):
+        advice = "For the compute nodes, pass --gpu or --machine."
+        reporter.notice(f"This looks like a {machine.scheduler} login node. {advice}")
+    where = f"on {python.platform}" if target.is_foreign else f"in {environment.prefix}"
+    reporter.step("Python", f"{python.abi} {where}")
+
+
+def assessment(reporter: Reporter, current: Assessment, environment: Environment) -> None:
+    """A second call says only what has changed, since the reporter repeats no line."""
+    if isinstance(current, Replace) and current.failure:
+        reporter.notice(f"The installed torch is broken: {current.failure.message}")
+    target(reporter, current.inputs.target, current.inputs.constraints(), environment)
+
+
+def build(reporter: Reporter, plan: Plan, source: str = "") -> None:
+    reporter.step("Build", f"torch {plan.build.torch} from {source}" if source else f"torch {plan.build.torch}")
+    for reason in plan.reasons:
+        reporter.step("", reason)
+
+
+def plan(reporter: Reporter, plan: Plan) -> None:
+    for rejected in plan.rejected:
+        reporter.detail(f"torch {rejected.torch} {rejected.reason}")
+    index_url = None if plan.keep else plan.build.index_url
+    build(reporter, plan, str(local_path(index_url) or index_url) if index_url else "")
+    for name, value in plan.variables.items():
+        reporter.step("Sets", f"{name}={value}, in this environment alone")
+    if not plan.keep:
+        reporter.step("Same as", plan.pip_command)
+
+
+def _device(check: DeviceCheck) -> str:
+    if check.memory_mib:
+        return f"{check.device} ({check.name}, {check.memory_mib / 1024:.1f} GB)"
+    return f"{check.device} ({check.name})"
+
+
+def passed(reporter: Reporter, verification: Verification) -> None:
+    steps = f"torch {verification.torch}: matmul, convolution, half precision and gradients"
+    if gpus := verification.devices[1:]:
+        reporter.step("Checked", f"{steps} on {text.series(map(_device, gpus))} agree with the CPU")
+    else:
+        reporter.step("Checked", f"{steps} are right on the CPU")
+
+
+def _some(names: Sequence[str]) -> str:
+    return text.series(names if len(names) < 6 else [*names[:4], f"{len(names) - 4} more"])
+
+
+def outcome(
+    reporter: Reporter, plan: Plan, removed: Sequence[str], verification: Verification | None, inventory: Inventory
+) -> None:
+    """`inventory` is the environment after the install."""
+    if plan.packages:
+        reporter.step("Added", _some([f"{name} {version or ''}".strip() for name, version in plan.packages.items()]))
+    if removed:
+        reporter.step("Removed", _some(removed))
+    if verification is None:
+        reporter.step("Checked", "nothing, as --no-verify asks")
+    elif verification.ok:
+        passed(reporter, verification)
+    if inventory.state and inventory.state.pinned:
+        promise = "a later `pip install` cannot swap this torch"
+        if pin.is_overridden(inventory.environment):
+            promise += ", except while PIP_CONSTRAINT or a null PIP_CONFIG_FILE overrides it"
+        reporter.step("Pinned", f"{promise}; --no-pin lifts that")

@@ -1,0 +1,71 @@
+"""The findings that an install, a dry run or a download ends with."""
+
+from dataclasses import replace
+
+from gpu_setup.doctor import gather
+from gpu_setup.doctor.diagnose import diagnose_after_install, error_codes, softened
+from gpu_setup.doctor.facts import Facts, Installed
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.inputs.request import Request
+from gpu_setup.model import Finding, Verification
+from gpu_setup.planning.resolution import Resolution
+from gpu_setup.planning.trial import local_constraints
+from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.text import series
+from gpu_setup.views import uv_project
+
+
+def of_packages(resolution: Resolution) -> tuple[Finding, ...]:
+    findings = uv_project.advice(resolution)
+    if resolution.held_back:
+        packages = series(f"{held.name} {held.version} instead of {held.newest}" for held in resolution.held_back)
+        message = f"torch {resolution.build.version} holds back {packages}."
+        findings.append(Finding("package-held-back", "warning", message, fix="The newer release needs another torch."))
+    return tuple(findings)
+
+
+def _is_news(finding: Finding, resolution: Resolution) -> bool:
+    """The reasons for the choice have told of a newer driver already, and of a plain machine with no GPU."""
+    if finding.code in ("no-gpu", "login-node"):
+        return bool(finding.fix) and not (resolution.target.is_explicit or resolution.keeps_torch)
+    return (finding.code, finding.severity) != ("nvidia-driver-old", "info")
+
+
+def _facts(resolution: Resolution, constraints: BuildConstraints, shadowing: tuple[str, ...] = ()) -> Facts:
+    """The environment as it is, or will be, once the resolution is installed."""
+    build = resolution.build
+    if resolution.fit.devices and not resolution.keeps_torch:
+        build = replace(build, targets=resolution.fit.devices)
+    has_hook = constraints.machine.os == "linux"
+    return Facts(constraints, Installed(build=build, present=True, shadowing=shadowing, has_hook=has_hook))
+
+
+def _of_host(facts: Facts, resolution: Resolution, request: Request) -> tuple[Finding, ...]:
+    findings = [finding for finding in diagnose_after_install(facts) if _is_news(finding, resolution)]
+    errors, is_explicit = error_codes(findings), resolution.target.is_explicit
+    gpu_is_here = bool(facts.selection.gpus) and not facts.machine.declared
+    check_failed = facts.verification is not None and not facts.verification.ok
+    if request.require_gpu:
+        if not gpu_is_here:
+            findings.insert(
+                0, Finding("gpu-required", "error", "No GPU for this build is here.", fix="gpu-setup doctor")
+            )
+    elif (is_explicit or "container-no-gpu" in errors) and not check_failed:
+        findings = list(map(softened, findings))  # image builds must pass
+    if is_explicit and facts.selection.backend != "cpu" and (errors or not gpu_is_here):
+        message = f"torch {resolution.build.name} is for the declared target, and has not run on a GPU here."
+        findings.append(Finding("target-declared", "info", message, fix="On that machine, run: gpu-setup verify"))
+    return tuple(findings)
+
+
+def foreseen(resolution: Resolution, request: Request) -> tuple[Finding, ...]:
+    """What would keep the build off the GPU, without running anything."""
+    return _of_host(_facts(resolution, resolution.constraints), resolution, request)
+
+
+def after_install(
+    resolution: Resolution, request: Request, inventory: Inventory, verification: Verification | None
+) -> tuple[Finding, ...]:
+    """What keeps the build off the GPU. `inventory` is the environment after the install."""
+    facts = _facts(resolution, local_constraints(resolution), gather.shadowing(inventory))
+    return _of_host(replace(facts, verification=verification), resolution, request)

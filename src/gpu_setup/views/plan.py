@@ -1,0 +1,95 @@
+"""A resolution as callers see it."""
+
+from dataclasses import dataclass
+
+from gpu_setup import text
+from gpu_setup.environment.interpreter import Environment
+from gpu_setup.export import pip
+from gpu_setup.inputs.request import Request
+from gpu_setup.model import Backend, Finding, Gpu
+from gpu_setup.planning.resolution import Resolution
+from gpu_setup.selection import explain, wording
+from gpu_setup.transaction import hook
+from gpu_setup.views import findings
+from gpu_setup.views.recipe import recipe_of
+
+
+@dataclass(frozen=True)
+class ChosenBuild:
+    torch: str
+    """Such as "2.14.1+cu126"."""
+    version: str
+    flavour: str
+    backend: Backend
+    index_url: str | None
+    """None for a torch that was installed already and that no vendor publishes."""
+    confirmed: bool
+
+
+@dataclass(frozen=True)
+class RejectedBuild:
+    torch: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    build: ChosenBuild
+    gpus: tuple[Gpu, ...]
+    environment: str | None
+    """None when the plan is for another platform or Python."""
+    keep: bool
+    """Whether the installed torch stays."""
+    reasons: tuple[str, ...]
+    rejected: tuple[RejectedBuild, ...]
+    packages: dict[str, str | None]
+    """What would be installed, with versions; empty in an answer from the catalog alone."""
+    variables: dict[str, str]
+    pip_command: str
+    findings: tuple[Finding, ...] = ()
+
+
+def _reasons(resolution: Resolution) -> tuple[str, ...]:
+    if resolution.reason == "newest":
+        return explain.why(resolution.fit, resolution.ranking, resolution.constraints)
+    if resolution.reason == "restored":
+        return ("It is the build that this environment had; --upgrade moves on.",)
+    if resolution.reason == "installed-and-newest":
+        return ("It is installed already, and no newer build fits.",)
+    if resolution.keeps_torch_untested:
+        return ("No GPU for it is seen here, but it is installed and stays; --cpu replaces it.",)
+    return ("It is installed already, and fits.",)
+
+
+def _other_arguments(request: Request) -> list[str]:
+    """The user's arguments that are not about torch, as pip would take them."""
+    arguments = [line.text for line in request.requirements.others if line.origin.file is None]
+    for path in request.requirement_files:
+        arguments += ["-r", path]
+    for path in request.constraint_files:
+        arguments += ["-c", path]
+    return arguments
+
+
+def plan_of(resolution: Resolution, request: Request, environment: Environment) -> Plan:
+    build, recipe = resolution.build, recipe_of(resolution, request)
+    index_url = resolution.source.url if resolution.source else recipe.index_url
+    return Plan(
+        build=ChosenBuild(
+            torch=build.name,
+            version=build.version,
+            flavour=build.flavour,
+            backend=build.backend,
+            index_url=text.without_userinfo(index_url) if index_url else None,
+            confirmed=build.basis != "unconfirmed",
+        ),
+        gpus=resolution.constraints.selection.gpus,
+        environment=None if resolution.target.is_foreign else str(environment.prefix),
+        keep=resolution.keeps_torch,
+        reasons=_reasons(resolution),
+        rejected=tuple(RejectedBuild(r.build.name, wording.rejection(r)) for r in resolution.ranking.rejected),
+        packages=resolution.versions,
+        variables=hook.wanted(resolution.fit, resolution.constraints).variables,
+        pip_command=text.clean(pip.command(recipe, _other_arguments(request))),
+        findings=findings.of_packages(resolution),
+    )

@@ -1,0 +1,84 @@
+"""A resolution reduced to what another installer needs in order to get the same build."""
+
+from dataclasses import replace
+
+from gpu_setup import text
+from gpu_setup.catalog import known
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, has_trait
+from gpu_setup.export.recipe import Part, Recipe
+from gpu_setup.hardware import amd
+from gpu_setup.index import cache
+from gpu_setup.inputs.request import Request
+from gpu_setup.planning.resolution import BuildPackage, Resolution
+
+
+def _companion_version(name: str, resolution: Resolution) -> str:
+    build, pins = resolution.build, [pin for pin in resolution.constraints.pins if pin.project == name]
+    made_for_build = known.companion_versions(name, build)
+    allowed = [version for version in made_for_build if all(pin.specifier.contains(version) for pin in pins)]
+    versions = allowed or made_for_build
+    # Only the indexes that were still being filled when a companion's last patch came out have it.
+    return versions[-1] if text.numbers(build.version) >= (2, 15) else versions[0]
+
+
+def _from_catalog(resolution: Resolution) -> Recipe:
+    build, extras = resolution.build, resolution.fit.device_extras
+    index_url = known.index_url(build.index, build.flavour, resolution.mirror)
+
+    def page(project: str) -> str | None:
+        return f"{index_url}/{project}/" if index_url else None
+
+    parts = [Part("torch", build.name, extras, page("torch"))]
+    for name in sorted(resolution.companions):
+        version = _companion_version(name, resolution) + build.suffix
+        parts.append(Part(name, version, extras if has_trait(name, "device-extras") else (), page(name)))
+    return Recipe(build, resolution.target.python, tuple(parts), index_url, complete=False)
+
+
+def _from_sources(resolution: Resolution, torch: BuildPackage) -> Recipe:
+    build, source = resolution.build, torch.source
+    parts = []
+    for package in resolution.build_packages.values():
+        # NVIDIA's packages are the same on the default index; the other vendors' are not.
+        needs_own_index = not source.is_default and (package.source.publisher or build.backend != "cuda")
+        if package.name in TORCH_AND_COMPANIONS or needs_own_index:
+            page = None if source.is_default else package.origin.page
+            parts.append(Part(package.name, package.version, tuple(sorted(package.extras)), page))
+    is_flat = not torch.origin.page.endswith("/torch/")
+    index_url = None if source.is_default else source.url
+    if index_url and is_flat and source.publisher:
+        index_url += "/"
+    return Recipe(build, resolution.target.python, tuple(parts), index_url, is_flat, bool(source.publisher))
+
+
+def _other_lines(request: Request) -> tuple[str, ...]:
+    """With the index options of the user's files, without which their private packages are not found."""
+    if not request.requirements.others:
+        return ()
+    options = [f"--{name} {value}" for name, value in request.file_options if value]
+    return (*options, *(line.text for line in request.requirements.others))
+
+
+def _serves(resolution: Resolution) -> str:
+    if gpus := resolution.constraints.selection.gpus:
+        return text.series(gpu.label for gpu in gpus)
+    return "the CPU" if resolution.build.flavour == "cpu" else resolution.build.backend
+
+
+def recipe_of(resolution: Resolution, request: Request) -> Recipe:
+    torch, override = resolution.build_packages.get("torch"), resolution.fit.override
+    return replace(
+        _from_sources(resolution, torch) if torch else _from_catalog(resolution),
+        others=_other_lines(request),
+        variables={amd.OVERRIDE: override} if override else {},
+        serves=_serves(resolution),
+    )
+
+
+def cache_key(resolution: Resolution, recipe: Recipe) -> str:
+    """Changes only when the wheels would."""
+    wheels = sorted((package.origin.filename, package.origin.sha256) for package in resolution.build_packages.values())
+    others = sorted((name, package.version) for name, package in resolution.other_packages.items())
+    digest = cache.key(wheels or [part.requirement for part in recipe.parts], others)
+    python = resolution.target.python
+    return f"gpu-setup-{python.platform}-py{python.abi}-torch{resolution.build.name.replace('+', '-')}-{digest[:16]}"

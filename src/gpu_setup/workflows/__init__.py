@@ -1,1 +1,0 @@
-"""The order of the steps. Nothing here prints or exits."""
