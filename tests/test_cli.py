@@ -90,6 +90,26 @@ def test_cpu_install_on_this_platform(index, venv):
 
 
 @linux_only
+@pytest.mark.parametrize(
+    ("flags", "variable", "logs"), [(["-vv"], "", True), ([], "2", True), (["-v"], "", False), ([], "true", False)]
+)
+def test_vv_shows_each_command_and_request_without_credentials(index, venv, flags, variable, logs):
+    index.login = "ann:s3cret"
+    secret = index.url.replace("://", "://ann:s3cret@")
+    variables = {
+        "PIP_INDEX_URL": f"{secret}/simple",
+        "GPU_SETUP_MIRROR": f"{secret}/whl",
+        "GPU_SETUP_VERBOSE": variable,
+    }
+    links = f"{secret}/simple/plain/?auth=s3cret"
+    words = ["install", "--cpu", "--dry-run", "--json", "-f", links, "--python", venv, *flags]
+    done = cli(*words, env=os.environ | variables)
+    assert json.loads(done.stdout)["dry_run"] and "s3cret" not in done.stderr
+    assert (f"GET {index.url}/whl/cpu/torch/: HTTP 200" in done.stderr) == logs
+    assert ("pip install --dry-run" in done.stderr) == logs
+
+
+@linux_only
 def test_bars_on_a_terminal(index, venv):
     index.add("whl/cpu", wheels.torch("2.16.0+cpu", ballast=3 << 20))
     screen, terminal = os.openpty()

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import replay
 
-from gpu_setup import process, text
+from gpu_setup import files, process, text
 from gpu_setup.environment import interpreter
 from gpu_setup.errors import GpuSetupError, InputError, UsageError
 from gpu_setup.hardware import names
@@ -32,6 +32,18 @@ def test_requirements_in_any_encoding(encoding, newline):
     found = read(newline.join(lines).encode(encoding)).requirements
     assert [(line.name, line.hashes) for line in found] == [("torch", ()), ("plain", ("sha256:ab", "sha256:cd"))]
     assert str(found[1].origin) == "r.txt, line 4"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("content", ["Radeon™", "./café/x.whl\n", '{"name": "Intel® Arc™ A770"}', "-f Müller\n", ""])
+def test_short_files_are_read_exactly(content, encoding):
+    assert files.decode(content.encode(encoding)) == content
+
+
+@pytest.mark.parametrize(("comment", "encoding"), [("依赖包", "gbk"), ("зависимости", "cp1251"), ("必要", "shift_jis")])
+def test_a_comment_in_another_code_page_spoils_nothing(comment, encoding):
+    found = read(f"# {comment}\nplain==1  # {comment}\ntorch\n".encode(encoding)).requirements
+    assert [line.text for line in found] == ["plain==1", "torch"]
 
 
 def test_nested_files_options_and_variables():

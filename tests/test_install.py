@@ -1,5 +1,6 @@
 """`install` on simulated machines, with the real uv and pip and stand-in wheels."""
 
+import json
 import os
 import shlex
 import shutil
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import replay, wheels
-from support.index import MODERN, closed_port
+from support.index import MODERN, closed_port, point_vendors_at
 from support.venvs import Venv, codes, linux_only, run
 
 import gpu_setup
@@ -181,6 +182,19 @@ def test_a_sound_override_in_the_shell_gets_its_kernels_too(install, venv):
     ]
 
 
+@pytest.mark.parametrize("missing", ["rocm_sdk_core", "rocm-"])
+def test_a_placeholder_on_the_default_index_never_completes_an_amd_build(install, index, missing):
+    index.add("simple", wheels.wheel("rocm", "10.2.0"))
+    index.shelves["amd"] = {name: body for name, body in index.shelves["amd"].items() if not name.startswith(missing)}
+    assert install("rx-7900-xt").build.flavour == "rocm6.4"
+    assert not any(path.startswith("/simple/rocm") for _, path, _ in index.log)
+
+
+def test_a_yanked_file_is_passed_over(install, index):
+    index.yanked = {"torch-2.16.0+cpu-py3-none-any.whl"}
+    assert install("bare-server").build.torch == "2.14.1+cpu"
+
+
 def test_the_builds_own_triton_is_not_overwritten(install, venv):
     venv.uv("install", "speech")
     install("rx-7900-xt", "torch==2.8.0", "speech")
@@ -200,14 +214,11 @@ def test_variables_are_defaults_that_need_the_gpu(install, venv, tmp_path):
         "HSA_OVERRIDE_GFX_VERSION": "10.3.0",
         "ROCR_VISIBLE_DEVICES": "1",
     }
-    for path, text in host.files.items():
-        Path(f"{tmp_path}/root{path}").parent.mkdir(parents=True, exist_ok=True)
-        Path(f"{tmp_path}/root{path}").write_text(text)
     show = (
         "import os, sys; sys.modules['_gpu_setup_env'].apply({!r}); print(*map(os.getenv, "
         "['HSA_OVERRIDE_GFX_VERSION', 'ROCR_VISIBLE_DEVICES']))"
     )
-    present = show.format(f"{tmp_path}/root")
+    present = show.format(host.written_to(tmp_path / "root"))
     assert venv.say(present) == "10.3.0 1"
     assert venv.say(present, env=os.environ | {"HSA_OVERRIDE_GFX_VERSION": "1", "HIP_VISIBLE_DEVICES": "0"}) == "1 None"
     assert venv.say(show.format(str(tmp_path))) == "None None"
@@ -216,8 +227,14 @@ def test_variables_are_defaults_that_need_the_gpu(install, venv, tmp_path):
     assert not list(venv.site.glob("*gpu_setup_env*"))
 
 
-def test_a_card_left_out_is_hidden_from_the_rest(install):
-    assert install("pascal-beside-blackwell").plan.variables == {"CUDA_VISIBLE_DEVICES": "GPU-0000000b"}
+def test_a_card_left_out_is_hidden_from_the_rest(install, venv, tmp_path):
+    host = replay.named("pascal-beside-blackwell")
+    assert install(host).plan.variables == {"CUDA_VISIBLE_DEVICES": "GPU-0000000b"}
+    show = "import os, sys; sys.modules['_gpu_setup_env'].apply({!r}); print(os.getenv('CUDA_VISIBLE_DEVICES'))"
+    present = show.format(host.written_to(tmp_path / "root"))
+    assert venv.say(present) == "GPU-0000000b"
+    assert venv.say(present, env=os.environ | {"CUDA_VISIBLE_DEVICES": "0"}) == "0"
+    assert venv.say(show.format(str(tmp_path))) == "None"
 
 
 @pytest.mark.parametrize(
@@ -303,6 +320,36 @@ def test_refuses_to_install_a_torch_that_another_would_hide(refused, tmp_path, m
     other.uv("install", "torch")
     monkeypatch.setenv("PYTHONPATH", str(other.site))
     refused("torch-shadowed", "gtx-1070")
+
+
+def test_an_editable_torch_is_never_replaced(install, refused, venv):
+    venv.uv("install", "torch")
+    origin = {"url": "file:///src/pytorch", "dir_info": {"editable": True}}
+    (next(venv.site.glob("torch-*")) / "direct_url.json").write_text(json.dumps(origin, indent="\t"))
+    refused("torch-editable", "gtx-1070")
+    refused("torch-editable", "rtx-4080", upgrade=True)
+    assert install("rtx-4080", "plain").plan.packages == {"plain": "1.0"}
+
+
+@engines
+def test_a_mistyped_name_beside_condas_torch_is_called_that(refused, venv, installer):
+    venv.uv("install", "torch")
+    (venv.path / "conda-meta").mkdir()
+    (venv.path / "conda-meta/pytorch-2.14.1-cuda_0.json").write_text("{}")
+    error = refused("requirements-conflict", "rtx-4080", "plain", "plian", installer=installer)
+    assert "No source has plian " in error.message and "conda" not in error.fix
+
+
+@pytest.mark.parametrize("harm", ["files-show-it", "only-running-shows-it"])
+def test_a_repair_uses_the_recorded_mirror_and_target(install, venv, index, monkeypatch, harm):
+    install("bare-server", "torch==2.14.1", gpu=["GTX 1070"], mirror=f"{index.url}/whl")
+    if harm == "files-show-it":
+        (venv.site / "torch/__init__.py").unlink()
+    else:
+        venv.garble("torch/__init__.py")
+    point_vendors_at(monkeypatch, closed_port())
+    assert install("bare-server").changed
+    assert venv.torch() == "2.14.1+cu126"
 
 
 def test_refuses_environments_that_are_not_ours_to_change(refused, venv, tmp_path):

@@ -91,3 +91,18 @@ def test_says_why_not_the_newest(name, words):
 def test_pythons_without_any_wheel(change, code):
     constraints = constraints_for({})
     assert answer(replace(constraints, python=replace(constraints.python, **change))) == code
+
+
+def test_a_discrete_gpu_beats_an_integrated_one_with_more_memory():
+    cards = ["1002:1586 gfx1151 Radeon 8060S; mib=98304", "10de:2882 8.9 NVIDIA GeForce RTX 4060"]
+    selection = constraints_for({"gpus": cards, "driver": "595.58.03"}).selection
+    assert [gpu.arch for gpu in selection.gpus] == ["8.9"]
+    assert [(unused.gpu.arch, unused.kind) for unused in selection.unused] == [("gfx1151", "integrated")]
+
+
+def test_a_native_build_beats_a_newer_patch_that_needs_an_override():
+    constraints = constraints_for(replay.MACHINES["rx-6750-xt"])
+    native = known.find("2.14.0", "rocm10.1.0", "linux_x86_64")
+    posing = replace(native, version="2.14.1", flavour="rocm10.2.0", targets=("gfx1030",))
+    fits = rank([posing, native], constraints).fits
+    assert [(fit.build, fit.override) for fit in fits] == [(native, None), (posing, "10.3.0")]

@@ -1,17 +1,24 @@
 """Downloads and listings against servers that misbehave, judged by the environment afterwards."""
 
+import errno
 import os
 import shutil
+import socket
 import ssl
 import time
 from pathlib import Path
 
 import pytest
+import requests
 from support import wheels
 from support.index import Index, closed_port, stock
 from support.venvs import Venv, cli, cli_json, linux_only, run
+from urllib3.exceptions import MaxRetryError
 
-from gpu_setup.index import listing
+from gpu_setup.errors import NetworkError
+from gpu_setup.index import failures, listing
+from gpu_setup.index.client import Client
+from gpu_setup.index.sources import Access
 
 pytestmark = linux_only
 NEW = "2.16.0+cpu"
@@ -141,7 +148,7 @@ def test_credentials_stay_with_their_host_and_out_of_sight(index, other, venv, w
         index.intercept = lambda h: h.path.endswith(".whl") and h.reply(302, Location=other.url + h.path)
     secret = index.url.replace("://", "://ann:s3cr%40t@")
     variables = os.environ | {"PIP_INDEX_URL": f"{secret}/simple", "GPU_SETUP_MIRROR": f"{secret}/whl"}
-    done = cli("install", "--cpu", "--no-verify", "-v", "--json", "--python", venv, env=variables)
+    done = cli("install", "--cpu", "--no-verify", "-vv", "--json", "--python", venv, env=variables)
     assert venv.torch() == NEW and other.log and not any("Authorization" in headers for *_, headers in other.log)
     written = "".join(path.read_text() for path in (venv.path / ".gpu-setup").iterdir())
     failed = cli("install", "--cpu", "nothing", "--python", venv, env=variables, code=1)
@@ -211,8 +218,11 @@ def test_pips_proxy_serves_both_us_and_the_engine(install, index, venv, monkeypa
     assert venv.packages() == {"torch": NEW, "basics": "2.0"}
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-def test_a_company_certificate(install, refused, venv, tmp_path, monkeypatch):
+@pytest.fixture
+def secure():
+    """An index on https, whose certificate is signed by ca.pem."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
     new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "1"]
     run(*new, "-subj", "/CN=ca", "-keyout", "ca.key", "-out", "ca.pem", "-addext", "keyUsage=keyCertSign")
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
@@ -234,12 +244,67 @@ def test_a_company_certificate(install, refused, venv, tmp_path, monkeypatch):
     context.load_cert_chain("host.pem", "host.key")
     server = Index(context)
     stock(server)
-    monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/simple")
-    assert "certificate is not trusted" in refused("no-source", "bare-server", mirror=f"{server.url}/whl").evidence
-    monkeypatch.setenv("PIP_CERT", os.path.abspath("ca.pem"))
-    install("bare-server", mirror=f"{server.url}/whl")
+    yield server
     server.stop()
+
+
+def test_a_company_certificate(install, refused, venv, secure, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", f"{secure.url}/simple")
+    assert "certificate is not trusted" in refused("no-source", "bare-server", mirror=f"{secure.url}/whl").evidence
+    monkeypatch.setenv("PIP_CERT", os.path.abspath("ca.pem"))
+    install("bare-server", mirror=f"{secure.url}/whl")
     assert venv.packages() == {"torch": NEW, "basics": "2.0"}
+
+
+def test_a_login_given_for_https_is_never_sent_over_http(other):
+    client = Client(Access())
+    client.learn([other.url.replace("http://", "https://ann:secret@")])
+    client.open(f"{other.url}/simple/").close()
+    client.learn([other.url.replace("http://", "http://ann:secret@")])
+    client.open(f"{other.url}/simple/").close()
+    assert ["Authorization" in headers for *_, headers in other.log] == [False, True]
+
+
+def test_a_redirect_from_https_to_http_drops_the_login(secure, other):
+    secure.intercept = lambda handler: handler.reply(302, Location=other.url + handler.path)
+    Client(Access(cert="ca.pem")).open(secure.url.replace("://", "://ann:secret@") + "/simple/").close()
+    assert ["Authorization" in server.log[0][2] for server in (secure, other)] == [True, False]
+
+
+def test_a_private_index_that_is_down_never_hands_its_names_to_the_public_one(refused, index, monkeypatch):
+    index.add("simple", wheels.wheel("internal", "99"))
+    monkeypatch.delenv("UV_NO_CONFIG")
+    Path("uv.toml").write_text(f'[[index]]\nurl = "{closed_port()}/private"\n')
+    refused("unreachable", "bare-server", "internal")
+
+
+def test_a_dropped_connection_is_tried_again_and_a_refused_one_is_not(other, caplog):
+    drops = [True, True]
+
+    def drop(handler):
+        handler.close_connection = bool(drops)
+        return drops and drops.pop()
+
+    other.intercept = drop
+    assert Client(Access()).open(f"{other.url}/simple/").status_code == 404 and len(other.log) == 3
+    with caplog.at_level("DEBUG", "gpu_setup"), pytest.raises(NetworkError, match="no connection could be made"):
+        Client(Access()).open(closed_port())
+    assert len(caplog.records) == 1
+
+
+@pytest.mark.parametrize(
+    ("cause", "words"),
+    [
+        (socket.gaierror(-2, "?"), "its name does not resolve"),
+        (TimeoutError("?"), "it did not answer in time"),
+        (OSError(errno.ENETUNREACH, "?"), "no connection could be made"),
+        (ssl.SSLCertVerificationError("?"), "its certificate is not trusted"),
+        (ValueError("timed out: certificate verify failed"), "the connection failed"),
+    ],
+)
+def test_a_failure_is_named_by_its_type_whatever_its_words(cause, words):
+    wrapped = requests.ConnectionError(MaxRetryError(None, "/", cause))
+    assert words in failures.unreachable("http://127.0.0.1/", wrapped).message
 
 
 @pytest.mark.parametrize("installer", ["uv", "pip"])

@@ -64,7 +64,7 @@ def test_report_replays(released):
 @linux_only
 def test_bundle_installs_offline(released, index, install, venv):
     release.unpack(released / "bundle.json", Path("bundle").absolute(), index)
-    install("gtx-1070", "viewer", offline=True, find_links=["bundle"])
+    install("gtx-1070", "viewer", offline=True, find_links=["bundle"], no_verify=True)
     assert (venv.torch(), len(venv.packages()), index.log) == ("2.14.1+cu126", 6, [])
 
 

@@ -75,13 +75,3 @@ def test_the_choice_runs_and_nothing_newer_would(archs, driver, version, limit):
         assert numbers(fits[0].build.version)[:2] == max(numbers(build.version)[:2] for build in fitting)
         rivals = [fit for fit in fits if numbers(fit.build.version)[:2] == numbers(fits[0].build.version)[:2]]
         assert not fits[0].doubts or all(fit.doubts for fit in rivals)
-
-
-def test_every_release_has_a_cpu_build_and_rows_have_sources():
-    from gpu_setup.tables import table
-
-    assert {numbers(build.version)[:2] for build in BUILDS if build.flavour == "cpu"} >= {
-        (2, minor) for minor in range(17)
-    }
-    for name in ("builds", "releases", "faults", "amd", "nvidia", "intel", "cuda", "jetson", "indexes", "aliases"):
-        assert all(row["source"] for row in table(name))

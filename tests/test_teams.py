@@ -52,6 +52,15 @@ def test_targets_that_no_one_build_serves(refused, code, machines, gpus):
     refused(code, "bare-server", machine=list(map(machine_file, machines)), gpu=gpus)
 
 
+@pytest.mark.parametrize(("options", "torch"), [({}, "2.8.0"), ({"python_version": "3.12"}, "2.16.0")])
+def test_a_dry_run_takes_the_python_of_the_machine_file(call, venv, monkeypatch, options, torch):
+    monkeypatch.setenv("VIRTUAL_ENV", str(venv))
+    found = gpu_setup.detect(host=replay.named("rtx-4080")).machine
+    Path("m.json").write_text(json.dumps({"schema": 1, **plain(found), "python_version": "3.9"}))
+    plan = call(gpu_setup.plan, "bare-server", machine=["m.json"], python=None, offline=True, **options)
+    assert plan.build.torch.partition("+")[0] == torch
+
+
 def test_a_login_node_is_named_before_the_cpu_build_is_chosen(install, call):
     assert codes(install("login-node"), "warning") == ["login-node"]
     assert call.said().index("login node") < call.said().index("torch 2.16.0+cpu")

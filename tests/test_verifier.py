@@ -18,7 +18,7 @@ pytestmark = linux_only
 def check(standin, tmp_path):
     def check(behaviour, gpus=3, expected=3, source="", limit=60):
         (tmp_path / "torch.py").write_text(f"__version__ = '9'\nbehaviour = {behaviour!r}\n{source}")
-        variables = os.environ | {"STANDIN_GPUS": str(gpus)}
+        variables = os.environ | {"STANDIN_GPUS": "8.9 " * gpus}
         return verify(Job(sys.executable, variables, "cuda", expected, staged=tmp_path, time_limit=limit))
 
     return check

@@ -42,6 +42,7 @@ class Index(ThreadingHTTPServer):
         self.shelves = {}
         self.ranges = self.hashes = self.metadata = True
         self.flat = False
+        self.yanked = set()
         self.login = None
         self.rate = 0
         self.link_base = None
@@ -69,6 +70,7 @@ class Index(ThreadingHTTPServer):
             if project is None or re.sub(r"[_.]", "-", name.partition("-")[0].lower()) == project:
                 digest = f"#sha256={hashlib.sha256(body).hexdigest()}" if self.hashes else ""
                 side = ' data-core-metadata="true"' * (self.metadata and name.endswith(".whl") and shelf != "amd")
+                side += ' data-yanked=""' * (name in self.yanked)
                 links.append(f'<a href="{self.link_base or ""}/{shelf}/{quote(name)}{digest}"{side}>{name}</a>')
         return "".join(links)
 
@@ -154,9 +156,7 @@ def stock(index):
         for major in (12, 13)
     }
     on13, on12 = ["nvidia-cudnn-cu13==9.1", "triton==3.8"], ["nvidia-cudnn-cu12==9.1", "triton==3.8"]
-    index.add(
-        "simple", *cudnn.values(), w.wheel("basics", "2.0"), w.wheel("numpy", "1.26.4"), w.wheel("numpy", "2.3.0")
-    )
+    index.add("simple", *cudnn.values(), w.wheel("basics", "2.0"), w.numpy("1.26.4"), w.numpy("2.3.0"))
     index.add(
         "simple",
         w.wheel("triton", "3.8"),

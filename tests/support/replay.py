@@ -218,6 +218,13 @@ class ReplayHost(Host):
             text += "      Name:      amdgcn-amd-amdhsa--gfx11-generic\n"
         return Completed(0, text)
 
+    def written_to(self, root):
+        """Its files on disk, for code that reads them without a Host."""
+        for path, text in self.files.items():
+            Path(f"{root}{path}").parent.mkdir(parents=True, exist_ok=True)
+            Path(f"{root}{path}").write_text(text)
+        return str(root)
+
     def read(self, path):
         return self.files.get(path)
 

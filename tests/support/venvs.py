@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import venv
@@ -93,6 +94,14 @@ class Venv:
 
     def uv(self, *words):
         return run(uv.find(), "pip", *words, "--python", self.python, "--link-mode=copy", env=uv_variables())
+
+    def garble(self, path):
+        """Spoils a source file in a way that its size does not show. The cache's copy, a hard link, stays whole."""
+        source = self.site / path
+        size = source.stat().st_size
+        source.unlink()
+        source.write_text("!" * size)
+        shutil.rmtree(source.with_name("__pycache__"), ignore_errors=True)
 
     def snapshot(self):
         paths = (p for p in self.path.rglob("*") if not p.is_symlink() and "__pycache__" not in p.parts)

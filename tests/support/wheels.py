@@ -53,9 +53,16 @@ def torch(name, targets=(), requires=(), behaviour="", ballast=0, suffix=True, t
     return wheel("torch", name if suffix else version, contents, needs, extras, tag, "torchrun = torch:main")
 
 
-def vision(version, torch_version, flavour, suffix=True):
-    contents = {"torchvision/__init__.py": "", "torchvision/version.py": f"__version__ = '{version}+{flavour}'\n"}
+def vision(version, torch_version, flavour, suffix=True, nms="pass"):
+    contents = {
+        "torchvision/__init__.py": f"class ops:\n    def nms(*boxes): {nms}\n",
+        "torchvision/version.py": f"__version__ = '{version}+{flavour}'\n",
+    }
     return wheel("torchvision", f"{version}+{flavour}" if suffix else version, contents, [f"torch=={torch_version}"])
+
+
+def numpy(version):
+    return wheel("numpy", version, {"numpy/__init__.py": f"version = {version!r}\nones = int\n"})
 
 
 def sdist(project, version, built, needs=()):

@@ -41,11 +41,11 @@ def opencl(facts: Facts) -> Iterator[Finding]:
 
 
 def libraries(facts: Facts) -> Iterator[Finding]:
-    for name, (works, said) in facts.libraries.items():
+    for name, (works, answer) in facts.libraries.items():
         if works:
-            yield Finding("library-gpu", "info", f"{name} reaches {said}.")
+            yield Finding("library-gpu", "info", f"{name} reaches {answer}.")
         else:
-            yield Finding("library-no-gpu", "info", f"{name} is installed but reaches no GPU.", said)
+            yield Finding("library-no-gpu", "info", f"{name} is installed but reaches no GPU.", answer)
 
 
 def headers(facts: Facts) -> Iterator[Finding]:

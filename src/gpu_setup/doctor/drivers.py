@@ -13,7 +13,7 @@ from gpu_setup.text import numbers
 _REBOOT = "Reboot. If it persists, look for the reason with: sudo dmesg | grep NVRM"
 
 
-def _said(machine: Machine, source: str) -> str:
+def _output_of(machine: Machine, source: str) -> str:
     return next((e.detail for e in reversed(machine.evidence) if e.source == source and e.detail), "")
 
 
@@ -25,7 +25,7 @@ def _get_driver(facts: Facts) -> str:
 
 def _not_loaded(facts: Facts) -> Finding:
     machine, card = facts.machine, facts.chosen("nvidia")[0]
-    evidence = f"kernel driver: {card.kernel_driver or 'none'}" if card.slot else _said(machine, "nvidia-smi")
+    evidence = f"kernel driver: {card.kernel_driver or 'none'}" if card.slot else _output_of(machine, "nvidia-smi")
     if machine.nvidia.module_on_disk and machine.secure_boot:
         fix = "Enrol the module's key and reboot: sudo mokutil --import KEY (/var/lib/dkms/mok.pub, "
         fix += "/var/lib/shim-signed/mok/MOK.der or /etc/pki/akmods/certs/public_key.der). Or turn Secure Boot off."
@@ -43,17 +43,17 @@ def _not_loaded(facts: Facts) -> Finding:
 
 def _no_device(facts: Facts) -> Finding:
     machine, card = facts.machine, facts.chosen("nvidia")[0]
-    last, said = last_driver([card], machine), _said(machine, "nvidia-smi")
+    last, output = last_driver([card], machine), _output_of(machine, "nvidia-smi")
     if last and numbers(machine.nvidia.version or "")[:1] > numbers(last):
         message = f"Driver {machine.nvidia.version} has dropped {card.name}."
-        return Finding("nvidia-driver-missing", "error", message, said, _get_driver(facts))
+        return Finding("nvidia-driver-missing", "error", message, output, _get_driver(facts))
     if machine.nvidia.open_module is False and numbers(card.arch or "") >= (10,):
         message = f"The proprietary kernel module is loaded, and only the open one drives {card.name}."
         fix = "Install the driver's open variant (nvidia-open, or nvidia-driver-NNN-open on Ubuntu) and reboot."
-        return Finding("nvidia-driver-missing", "error", message, said, fix)
+        return Finding("nvidia-driver-missing", "error", message, output, fix)
     fix = f"{_REBOOT}. Check its power cable, and Above 4G Decoding in the firmware settings."
     return Finding(
-        "nvidia-driver-unresponsive", "error", f"The driver is loaded but cannot start {card.name}.", said, fix
+        "nvidia-driver-unresponsive", "error", f"The driver is loaded but cannot start {card.name}.", output, fix
     )
 
 
@@ -73,7 +73,7 @@ def _cannot_drive_card(facts: Facts) -> Finding | None:
         message = "The NVIDIA driver was upgraded, and the old kernel module is still loaded."
         return Finding("nvidia-driver-mismatch", "error", message, evidence, "sudo reboot")
     if driver.smi == "hangs":
-        evidence = f"nvidia-smi: {_said(machine, 'nvidia-smi')}"
+        evidence = f"nvidia-smi: {_output_of(machine, 'nvidia-smi')}"
         return Finding("nvidia-driver-unresponsive", "error", "The NVIDIA driver does not answer.", evidence, _REBOOT)
     if facts.selection.driver_too_old:
         message = f"Driver {driver.version} is too old for every torch build that has code for {card.name}."
@@ -89,17 +89,19 @@ def _cannot_drive_card(facts: Facts) -> Finding | None:
 
 def _smi_fails(facts: Facts) -> Finding | None:
     """For a card that the driver has taken."""
-    machine, status, said = facts.machine, facts.machine.nvidia.smi, _said(facts.machine, "nvidia-smi")
+    machine, status, output = facts.machine, facts.machine.nvidia.smi, _output_of(facts.machine, "nvidia-smi")
     if status == "ok":
         return None
-    if status == "no-driver" or (status == "failed" and re.search("NVML|device handle|fallen off", said)):
+    if status == "no-driver" or (status == "failed" and re.search("NVML|device handle|fallen off", output)):
         fix = "Restart the container: it has lost its GPU." if machine.container else _REBOOT
-        return Finding("nvidia-driver-unresponsive", "error", "The NVIDIA driver is loaded but not working.", said, fix)
+        return Finding(
+            "nvidia-driver-unresponsive", "error", "The NVIDIA driver is loaded but not working.", output, fix
+        )
     if status == "no-library" and "libcuda.so.1" not in machine.libraries:
         message = "The NVIDIA kernel module is loaded, but the driver's libraries are not installed."
-        return Finding("nvidia-driver-missing", "error", message, said, _get_driver(facts))
+        return Finding("nvidia-driver-missing", "error", message, output, _get_driver(facts))
     message = "nvidia-smi is missing or does not work. torch does not need it, but it tells more about the cards."
-    return Finding("nvidia-smi-missing", "warning", message, said, "Install the driver's utilities package.")
+    return Finding("nvidia-smi-missing", "warning", message, output, "Install the driver's utilities package.")
 
 
 def nvidia_driver(facts: Facts) -> Iterator[Finding]:
@@ -124,7 +126,7 @@ def leftover_smi(facts: Facts) -> Iterator[Finding]:
     machine = facts.machine
     if machine.nvidia.smi not in ("ok", "absent") and not any(gpu.vendor == "nvidia" for gpu in machine.gpus):
         message = "nvidia-smi is installed, but there is no NVIDIA GPU for it to show."
-        yield Finding("nvidia-smi-leftover", "info", message, _said(machine, "nvidia-smi"))
+        yield Finding("nvidia-smi-leftover", "info", message, _output_of(machine, "nvidia-smi"))
 
 
 def linux_driver_in_wsl(facts: Facts) -> Iterator[Finding]:
@@ -145,19 +147,19 @@ def amd_driver(facts: Facts) -> Iterator[Finding]:
     machine, cards = facts.machine, facts.chosen("amd")
     if not cards or cards[0].attached or not machine.evidence:
         return
-    card, said = cards[0], _said(machine, "rocminfo")
+    card, output = cards[0], _output_of(machine, "rocminfo")
     if machine.has_windows_drivers:
         message, fix = f"{card.name} has no working driver.", "In Windows, install AMD's current Adrenalin driver."
     elif card.kernel_driver == "amdgpu":
         message = f"amdgpu drives {card.name} for display, but not for compute."
         fix = "Use a newer kernel, or a slot with PCIe atomics. The reason is in: sudo dmesg | grep -i kfd"
     else:
-        message, said = f"amdgpu is not loaded for {card.name}.", f"kernel driver: {card.kernel_driver or 'none'}"
+        message, output = f"amdgpu is not loaded for {card.name}.", f"kernel driver: {card.kernel_driver or 'none'}"
         fix = (
             "sudo modprobe amdgpu; remove nomodeset and any amdgpu blacklist; a "
             "new card needs a recent kernel and firmware."
         )
-    yield Finding("amd-driver-missing", "error", message, said, fix)
+    yield Finding("amd-driver-missing", "error", message, output, fix)
 
 
 def strix_halo_kernel(facts: Facts) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Checks, before anything is downloaded, that every disk involved has enough space."""
 
+import math
 import os
 import shutil
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ _BLOCK = 4096
 def _unpacked(store: Store, link: Link) -> int:
     try:
         with store.peek(link) as archive:
-            return sum(-(-member.file_size // _BLOCK) * _BLOCK for member in archive.infolist())
+            return sum(math.ceil(member.file_size / _BLOCK) * _BLOCK for member in archive.infolist())
     except NoRange:
         return int(store.size(link) * _USUALLY)
 

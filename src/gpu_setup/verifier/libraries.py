@@ -16,7 +16,7 @@ def reach(environment: Environment, installed: Iterable[str]) -> dict[str, tuple
 
     def ask(library: str) -> tuple[bool, str]:
         done = process.run([str(environment.executable), child.script("reach"), library], 60, environment.variables)
-        said = text.excerpt(done.out if done.code == 0 else done.err, 1)
-        return done.code == 0, said or done.ending
+        answer = text.excerpt(done.out if done.code == 0 else done.err, 1)
+        return done.code == 0, answer or done.ending
 
     return dict(zip(present, parallel(ask, present), strict=True))
