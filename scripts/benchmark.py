@@ -6,7 +6,6 @@ The tool, the peers and the wheels come through pip's own sources, or --index-ur
 
 import argparse
 import hashlib
-import json
 import os
 import re
 import shutil
@@ -26,6 +25,8 @@ from urllib.parse import quote, unquote
 ROOT = Path(__file__).resolve().parent.parent
 # The computation of gpu-setup's own check, called as a user's script would call it.
 COMPUTE = "import runpy, sys, torch; runpy.run_path(sys.argv[1])['check'](torch, 'cpu')"
+# Like the check, this neither collects garbage nor tears torch down.
+BARE_IMPORT = "import gc, os; gc.disable(); import torch; os._exit(0)"
 PEAK = (
     "import atexit, re, sys; from gpu_setup.__main__ import main;"
     "atexit.register(lambda: print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])); main()"
@@ -157,45 +158,44 @@ class Bench:
         return int(self.output.split()[-1]) * 1024 / 1e6
 
 
-def medians(rounds: int, cases: dict[str, Callable[[], float]]) -> dict[str, float]:
+def alternate(rounds: int, cases: dict[str, Callable[[], float]]) -> dict[str, list[float]]:
     times = [{name: case() for name, case in cases.items()} for _ in range(rounds)]
-    return {name: round(statistics.median(taken[name] for taken in times), 3) for name in cases}
+    return {name: [taken[name] for taken in times] for name in cases}
 
 
-def show(case: str, figures: dict[str, float], against: str = "") -> None:
-    ratio = f"  {figures['gpu-setup'] / figures[against]:.2f}x {against}" if against else ""
-    print(f"{case:<34}{json.dumps(figures)}{ratio}", flush=True)
+def show(case: str, times: dict[str, list[float]], against: str) -> None:
+    """Each median with its range, and the ratio of medians."""
+    medians = {name: statistics.median(taken) for name, taken in times.items()}
+    figures = [f"{name} {medians[name]:.2f} s ({min(taken):.2f} to {max(taken):.2f})" for name, taken in times.items()]
+    print(f"{case:<34}{', '.join(figures)}; {medians['gpu-setup'] / medians[against]:.2f}x {against}", flush=True)
 
 
 def measure(bench: Bench, rounds: int, tools: list[str]) -> None:
     def installs(cache: CacheState) -> dict[str, Callable[[], float]]:
         return {tool: (lambda tool=tool: bench.install(tool, cache)) for tool in tools}  # type: ignore[misc]
 
-    show("cold cache, fast link", medians(rounds, installs(cache="cold")), "uv")
+    show("cold cache, fast link", alternate(rounds, installs(cache="cold")), "uv")
     bench.index.rate = 10e6
-    show("cold cache, 10 MB/s a connection", medians(rounds, installs(cache="cold")), "uv")
+    show("cold cache, 10 MB/s a connection", alternate(rounds, installs(cache="cold")), "uv")
     bench.index.rate = 0
-    medians(1, installs(cache="warm"))
-    show("warm cache", medians(rounds, installs(cache="warm")), "uv")
+    alternate(1, installs(cache="warm"))
+    show("warm cache", alternate(rounds, installs(cache="warm")), "uv")
 
     bench.install("gpu-setup", cache="warm")
     bench.index.requests = 0
     again = {
         "gpu-setup": lambda: bench.run(bench.ours("install")),
-        "import torch": lambda: bench.run([bench.python, "-c", "import torch"]),
+        "import torch": lambda: bench.run([bench.python, "-c", BARE_IMPORT]),
     }
-    found = medians(3 * rounds, again)
-    show(
-        "all is well already",
-        found | {"over": round(found["gpu-setup"] - found["import torch"], 3), "requests": bench.index.requests},
-    )
+    show("all is well already", alternate(3 * rounds, again), "import torch")
+    print(f"requests while all was well: {bench.index.requests}")
 
     peers = bench.work / "peers/bin"
     detect = {
         "gpu-setup": lambda: bench.run([bench.bin / "gpu-setup", "detect", "--json"]),
         "torchruntime": lambda: bench.run([peers / "torchruntime", "info"]),
     }
-    show("detect", medians(5 * rounds, detect), "torchruntime")
+    show("detect", alternate(5 * rounds, detect), "torchruntime")
     # env-doctor examines the environment that it runs in, so give it the same torch.
     site = next((bench.work / "peers").glob("lib/*/site-packages"))
     (site / "target.pth").write_text(str(next(bench.venv.glob("lib/*/site-packages"))))
@@ -203,8 +203,8 @@ def measure(bench: Bench, rounds: int, tools: list[str]) -> None:
         "gpu-setup": lambda: bench.run(bench.ours("doctor", "--no-verify")),
         "env-doctor": lambda: bench.run([peers / "env-doctor", "check"], check=False),
     }
-    show("doctor", medians(3 * rounds, doctor), "env-doctor")
-    show("peak memory, CPU wheel (MB)", {"gpu-setup": round(bench.peak_megabytes("--cpu"))})
+    show("doctor", alternate(3 * rounds, doctor), "env-doctor")
+    print(f"peak memory, CPU wheel: {bench.peak_megabytes('--cpu'):.0f} MB")
 
 
 def main() -> None:
@@ -224,9 +224,7 @@ def main() -> None:
         if options.cuda:
             bench.pip("tool", "download", "-d", Path(work, "cuda"), options.cuda)
             bench.index = Index(Path(work, "cuda"))
-            show(
-                "peak memory, CUDA set (MB)", {"gpu-setup": round(bench.peak_megabytes("--gpu", "H100", options.cuda))}
-            )
+            print(f"peak memory, CUDA set: {bench.peak_megabytes('--gpu', 'H100', options.cuda):.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Whatever happens during an install, the environment holds a working torch afterwards."""
 
 import errno
+import math
 import os
 import shutil
 import signal
@@ -118,13 +119,14 @@ def test_a_file_locked_by_windows_names_the_cure(old, refused, monkeypatch):
 def test_a_stop_during_the_download_leaves_the_old_torch_and_resumes(old, index, how):
     name, body = wheels.torch(NEW, ballast=12 << 20)
     index.add("whl/cpu", (name, body))
-    before, index.rate, index.sent = old.snapshot(), 1e6, 0
+    before = old.snapshot()
+    index.rate, index.sent, index.quota = 2e6, 0, 0.5 * len(body)
     child = start(old)
-    wait_for(lambda: index.sent > 0.5 * len(body))
+    wait_for(lambda: index.sent > index.quota)
     child.send_signal(how)
     assert child.wait(20) == (-how if how == signal.SIGKILL else 130), child.stdout.read()
     assert old.torch() == OLD and (how == signal.SIGKILL or old.snapshot() == before)
-    index.rate = 0
+    index.rate, index.quota = 0, math.inf
     cli(*words(old))
     assert_whole(old, NEW)
     assert index.sent <= 1.1 * len(body)

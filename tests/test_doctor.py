@@ -1,6 +1,7 @@
 """`doctor` on real environments of stand-in wheels."""
 
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -108,3 +109,10 @@ def test_fix_asks_first_and_checks_again(index, venv):
     cli(*words[:3], *words[4:])
     cli(*words[:3], *words[4:], "--strict", code=1)
     assert cli_json(*words, "--yes", "--strict")["fixed"] == ["remove nvidia-cudnn-cu12"]
+
+
+def test_a_pasted_cure_mends_the_environment_and_target_that_were_examined(index, venv):
+    words = ["doctor", "--no-verify", "--gpu", "RTX 4090", "--python", venv]
+    cure = cli_json(*words, code=1)["findings"][0]["fix"]
+    cli(*shlex.split(cure)[1:], standin=True)
+    assert venv.torch() == "2.16.0+cu132" and cli_json(*words)["ok"]

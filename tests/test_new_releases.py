@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import replay, wheels
+from support import catalog, replay, wheels
 from support.index import MODERN
 from support.venvs import linux_only, run
 
@@ -91,6 +91,7 @@ def test_refresh_catalog(index, tmp_path):
     )
     index.add("simple", wheels.torch("2.40.0+cu137", ["80", "140"], tag=tag, suffix=False))
     data = Path(shutil.copytree(tables.DATA, tmp_path / "data"))
+    shutil.copytree(catalog.FIXED, data, dirs_exist_ok=True)
     argv = [
         sys.executable,
         REFRESH,
@@ -107,7 +108,7 @@ def test_refresh_catalog(index, tmp_path):
     builds, releases, faults = (
         tables.parse((data / f"{name}.tsv").read_text()) for name in ("builds", "releases", "faults")
     )
-    assert builds[:-1] == tables.parse(Path(tables.DATA, "builds.tsv").read_text()) and faults == tables.table("faults")
+    assert builds[:-1] == tables.table("builds") and faults == tables.table("faults")
     assert [builds[-1][key] for key in ("torch", "flavour", "targets", "basis")] == [
         "2.40.0",
         "cu137",

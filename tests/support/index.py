@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import math
 import re
 import socket
 import threading
@@ -51,6 +52,8 @@ class Index(ThreadingHTTPServer):
         """Answers a request itself by returning true."""
         self.cuts = []
         """(offset, seconds): the next torch response to pass that offset stalls there, then breaks off."""
+        self.quota = math.inf
+        """Once this many bytes are sent, each download hangs until it is raised, and then breaks off."""
         self.log, self.sent = [], 0
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -108,6 +111,11 @@ class Handler(BaseHTTPRequestHandler):
             block = body[at : min(end, at + (1 << 16))]
             if name.startswith("torch-") and server.cuts and at <= server.cuts[0][0] < at + len(block):
                 time.sleep(server.cuts.pop(0)[1])
+                self.close_connection = True
+                return
+            if server.sent > server.quota:
+                while server.sent > server.quota:
+                    time.sleep(0.02)
                 self.close_connection = True
                 return
             self.wfile.write(block)

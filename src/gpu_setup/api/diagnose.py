@@ -1,10 +1,11 @@
 """`diagnose`, which is `doctor`, and `verify`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpu_setup import __version__
 from gpu_setup.api.resources import reporting
-from gpu_setup.doctor import examine, report
+from gpu_setup.doctor import examine, remedies, report
 from gpu_setup.doctor.diagnose import error_codes, softened
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.environment.interpreter import find_environment_or_own
@@ -61,7 +62,7 @@ def diagnose(
             target = find_described_target(options, environment, host)
             facts = examine.facts_of_machine(target)
             announce.target(reporter, target, facts.constraints, environment)
-            return _diagnosis(facts, target, None)
+            return _diagnosis(facts, target, None, ())
 
         probing = Task(lambda: toolchain.probe(host))
         target = find_target(options, environment, host)
@@ -74,7 +75,7 @@ def diagnose(
             facts = replace(facts, verification=examine.run_torch(facts, inventory))
         if facts.verification and facts.verification.ok:
             announce.passed(reporter, facts.verification)
-        return _diagnosis(facts, target, str(environment.prefix))
+        return _diagnosis(facts, target, str(environment.prefix), options.target_flags)
 
 
 def verify(
@@ -90,7 +91,8 @@ def verify(
         announce.target(reporter, target, facts.constraints, environment)
 
         verification = examine.run_torch(facts, inventory)
-        diagnosis = _diagnosis(replace(facts, verification=verification), target, str(environment.prefix))
+        facts = replace(facts, verification=verification)
+        diagnosis = _diagnosis(facts, target, str(environment.prefix), options.target_flags)
         findings = [
             finding
             for finding in diagnosis.findings
@@ -104,7 +106,7 @@ def verify(
         return replace(diagnosis, findings=tuple(map(softened, findings)), benchmark=benchmark)
 
 
-def _diagnosis(facts: Facts, target: Target, environment: str | None) -> Diagnosis:
+def _diagnosis(facts: Facts, target: Target, environment: str | None, flags: Sequence[str]) -> Diagnosis:
     torch = facts.build.name if facts.build else None
-    findings = examine.conclude(facts, target)
+    findings = tuple(remedies.with_flags(finding, flags) for finding in examine.conclude(facts, target))
     return Diagnosis(target.machine, environment, target.python.version, torch, findings, facts.verification)

@@ -1,6 +1,11 @@
 """Commands that cure a fault, for the user's own distribution or OS."""
 
-from gpu_setup.model import Machine
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpu_setup import text
+from gpu_setup.model import Finding, Machine
 
 _FAMILIES = ("ubuntu", "debian", "rhel", "fedora", "arch", "suse")
 _INSTALL = {
@@ -76,6 +81,14 @@ def nvidia_driver(machine: Machine, oldest: str, newest: str | None) -> str:
     if newest and distribution != "debian":  # the default packages have dropped this card
         command = f"sudo apt install nvidia-driver-{newest}" if distribution == "ubuntu" else None
     return f"Install NVIDIA {which}, and reboot" + (f": {command}" if command else ".")
+
+
+def with_flags(finding: Finding, flags: Sequence[str]) -> Finding:
+    """A cure that `--fix` would apply must, when pasted, mean the environment and target that were examined."""
+    if not (finding.fixable and flags):
+        return finding
+    quoted = text.command(flags)
+    return replace(finding, fix=re.sub(r"^gpu-setup \w+", lambda start: f"{start[0]} {quoted}", finding.fix))
 
 
 def unset(machine: Machine, name: str) -> str:

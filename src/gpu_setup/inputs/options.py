@@ -82,6 +82,18 @@ class Options:
     def declared(self) -> bool:
         return bool(self.cpu or self.backend or self.gpu or self.machine)
 
+    @property
+    def target_flags(self) -> list[str]:
+        """The flags that make another command mean the same machine and environment."""
+        flags = ["--cpu"] if self.cpu else []
+        for name, value in (("--backend", self.backend), ("--driver", self.driver), ("--python", self.python)):
+            if value:
+                flags += [name, os.fspath(value)]
+        for name, values in (("--gpu", self.gpu), ("--machine", self.machine)):
+            for item in values:
+                flags += [name, os.fspath(item)]
+        return flags
+
 
 def _bad_value(value: str, field: str, examples: str) -> UsageError:
     return UsageError("usage", f"{value[:60]!r} is not a value of --{field.replace('_', '-')}.", f"Give {examples}.")
