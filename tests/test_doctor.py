@@ -28,7 +28,7 @@ def test_no_alarm_and_no_network_after_an_install(install, doctor, index, machin
 
 def test_doubly_owned_files_are_found_and_fixed(install, doctor, call, venv):
     install("rtx-4080")
-    venv.uv("install", "nvidia-cudnn-cu12")
+    venv.leave_behind("nvidia-cudnn-cu12")
     found = doctor("rtx-4080")
     assert alarms(found) == ["files-damaged", "leftover-packages"] and "overwrote" in found.findings[0].evidence
     call(lambda *a, **k: gpu_setup.repair(found.findings, *a, **k), "rtx-4080")
@@ -36,7 +36,7 @@ def test_doubly_owned_files_are_found_and_fixed(install, doctor, call, venv):
 
 
 def test_removing_a_leftover_spares_the_files_that_it_shares(doctor, call, venv):
-    venv.uv("install", "nvidia-cudnn-cu12")
+    venv.leave_behind("nvidia-cudnn-cu12")
     venv.uv("install", "torch")
     found = doctor("rtx-4080")
     assert alarms(found) == ["leftover-packages"]
@@ -91,9 +91,10 @@ def test_after_an_explicit_cpu_install_a_gpus_fault_is_no_error(install, doctor,
 
 
 @pytest.mark.parametrize(("tag", "expected"), [("cu12torch2.8", ["extension-mismatch"]), ("cu130", [])])
-def test_an_extension_for_another_cuda(install, doctor, index, tag, expected):
+def test_an_extension_for_another_cuda(install, doctor, index, venv, tag, expected):
     index.add("simple", wheels.wheel("flash", f"2+{tag}", requires=["torch"]))
-    install("rtx-4080", "flash")
+    install("rtx-4080")
+    venv.uv("install", "flash")
     assert alarms(doctor("rtx-4080")) == expected
 
 
@@ -105,7 +106,7 @@ def test_fix_asks_first_and_checks_again(index, venv):
         os.write(keyboard, answer)
         assert subprocess.run([*catalog.COMMAND, *words], stdin=terminal, capture_output=True).returncode == code
     assert venv.torch() == "2.16.0+cpu"
-    venv.uv("install", "nvidia-cudnn-cu12")
+    venv.leave_behind("nvidia-cudnn-cu12")
     cli(*words[:3], *words[4:])
     cli(*words[:3], *words[4:], "--strict", code=1)
     assert cli_json(*words, "--yes", "--strict")["fixed"] == ["remove nvidia-cudnn-cu12"]

@@ -14,13 +14,17 @@ from gpu_setup.catalog import known
 from gpu_setup.doctor import hardware, report
 from gpu_setup.doctor.diagnose import diagnose
 from gpu_setup.doctor.facts import Facts, Installed
+from gpu_setup.environment.mismatches import MovedRuntime
 from gpu_setup.environment.state import State
 from gpu_setup.machine import machine_file
 from gpu_setup.machine.toolchain import OpenClPlatform, Toolchain
-from gpu_setup.model import DeviceCheck, Verification
+from gpu_setup.model import DeviceCheck, PackageCheck, Verification
+from gpu_setup.selection.stack.model import Conflict, GpuPackage
 
 CPU_OK = DeviceCheck("cpu", "ok")
 PASSED = Verification("2", (CPU_OK, DeviceCheck("cuda:0", "ok")))
+FROM_SYSTEM = replace(PASSED, system_libraries=("/usr/lib/libnccl.so.2.28.3",))
+FOR_CUDA_12 = Conflict(GpuPackage("flash", "1", requires=frozenset({"torch"})), "cuda-major", "12")
 AMD = "2.15.0+rocm10.2.0"
 SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 MODULE = "/lib/modules/6.19.2/updates/dkms/nvidia.ko.zst"
@@ -42,6 +46,10 @@ def healthy(**more):
 def failing(detail, device="cuda:0", status="error", step="matmul"):
     check = DeviceCheck(device, status, step=step, detail=detail)
     return Verification("2", (check,) if device == "cpu" else (CPU_OK, check))
+
+
+def tried(status):
+    return replace(PASSED, packages=(PackageCheck("flash", "1", status, "call", "cuda:0"),))
 
 
 def env(**variables):
@@ -154,7 +162,46 @@ CASES = [
     ),
     ("companion-mismatch", "error", healthy(mismatches=("a",)), facts("rtx-4080", "2.8.0+cpu", mismatches=("a",))),
     ("gpu-build-unused", "info", facts("bare-server", "2.14.1+cu130"), facts("bare-server", "2.14.1+cpu")),
-    ("extension-mismatch", "warning", healthy(extensions=("flash 1+cu12",)), healthy()),
+    (
+        "extension-mismatch",
+        "warning",
+        healthy(conflicts=(FOR_CUDA_12,)),
+        healthy(conflicts=(FOR_CUDA_12,), verification=tried("ok")),
+    ),
+    ("package-incompatible", "warning", healthy(conflicts=(replace(FOR_CUDA_12, kind="no-kernels"),)), healthy()),
+    ("package-failed", "warning", healthy(verification=tried("crashed")), healthy(verification=tried("unavailable"))),
+    ("package-overwritten", "warning", healthy(rivals=(("onnxruntime", "onnxruntime-gpu"),)), healthy()),
+    ("runtime-moved", "warning", healthy(moved=(MovedRuntime("nvidia-nccl-cu13==2", "3", ()),)), healthy()),
+    (
+        "compile-unavailable",
+        "info",
+        healthy(toolchain=Toolchain(has_c_compiler=False)),
+        healthy(toolchain=Toolchain(has_cxx_compiler=False)),
+    ),
+    (
+        "compile-unavailable",
+        "info",
+        healthy(toolchain=Toolchain(), has_python_headers=False),
+        healthy(toolchain=Toolchain()),
+    ),
+    (
+        "compile-unavailable",
+        "info",
+        facts("gtx-1070", "2.14.1+cu126", toolchain=Toolchain()),
+        facts("rtx-4080", "2.14.1+cu126", toolchain=Toolchain()),
+    ),
+    (
+        "feature-failed",
+        "error",
+        healthy(verification=replace(PASSED, features=(DeviceCheck("cuda:0", "error", step="FFT"),))),
+        healthy(verification=replace(PASSED, features=(DeviceCheck("cuda:0", "ok", step="FFT"),))),
+    ),
+    (
+        "library-shadowed",
+        "warning",
+        healthy(verification=FROM_SYSTEM, shipped=frozenset({"libnccl.so.2"})),
+        healthy(verification=FROM_SYSTEM, shipped=frozenset({"libcudnn.so.9"})),
+    ),
     ("numpy-mismatch", "error", healthy(numpy_too_new="2.1"), healthy()),
     ("leftover-packages", "warning", healthy(leftovers={"nvidia-cublas-cu12": 10**9}), healthy()),
     (

@@ -24,7 +24,18 @@ if TYPE_CHECKING:
         UsageError,
     )
     from gpu_setup.inputs.options import Options
-    from gpu_setup.model import Benchmark, DeviceCheck, Event, Finding, Gpu, Machine, Progress, Speed, Verification
+    from gpu_setup.model import (
+        Benchmark,
+        DeviceCheck,
+        Event,
+        Finding,
+        Gpu,
+        Machine,
+        PackageCheck,
+        Progress,
+        Speed,
+        Verification,
+    )
     from gpu_setup.views.plan import ChosenBuild, Plan, RejectedBuild
 
 __all__ = [
@@ -45,6 +56,7 @@ __all__ = [
     "Machine",
     "NetworkError",
     "Options",
+    "PackageCheck",
     "Plan",
     "Progress",
     "RejectedBuild",
@@ -65,7 +77,7 @@ __all__ = [
 
 _MODULES = {
     "errors": "GpuSetupError InputError InstallError NetworkError ResolutionError TargetError UsageError",
-    "model": "Benchmark DeviceCheck Event Finding Gpu Machine Progress Speed Verification",
+    "model": "Benchmark DeviceCheck Event Finding Gpu Machine PackageCheck Progress Speed Verification",
     "inputs.options": "Options",
     "views.plan": "ChosenBuild Plan RejectedBuild",
     "api.detect": "Detection GpuUse detect",

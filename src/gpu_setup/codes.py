@@ -56,6 +56,14 @@ EnvironmentCode = Literal[
     "library-shadowed",
     "long-paths",
 ]
+StackCode = Literal[
+    "package-incompatible",
+    "package-failed",
+    "package-overwritten",
+    "runtime-moved",
+    "compile-unavailable",
+    "feature-failed",
+]
 RunningCode = Literal[
     "torch-broken",
     "gpu-check-failed",
@@ -73,13 +81,14 @@ BeyondTorchCode = Literal[
     "headers-found",
     "headers-missing",
 ]
-CheckCode = Literal[HardwareCode, DriverCode, AccessCode, EnvironmentCode, RunningCode, BeyondTorchCode]
+CheckCode = Literal[HardwareCode, DriverCode, AccessCode, EnvironmentCode, StackCode, RunningCode, BeyondTorchCode]
 """What doctor's checks find."""
 
 OtherFindingCode = Literal[
     "check-crashed",
     "target-declared",
     "package-held-back",
+    "compiler-missing",
     "uv-extra",
     "uv-project",
     "gpu-required",
@@ -130,6 +139,7 @@ ErrorCode = Literal[
     "os-error",
     "engine-missing",
     "engine-failed",
+    "build-failed",
     "install-incomplete",
     "verify-failed",
     "bench-failed",

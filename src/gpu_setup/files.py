@@ -60,13 +60,18 @@ def read_or_empty(path: Path) -> str:
         return ""
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
+    return tomllib.loads(text)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path, "config"))
+        return parse_toml(read_text(path, "config"))
     except (ValueError, RecursionError) as error:
         raise InputError("config-invalid", f"{path} is not valid TOML: {error}.", "Correct the file.") from None
 

@@ -6,7 +6,7 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Literal
 
@@ -14,6 +14,9 @@ from gpu_setup import text
 
 MAX_OUTPUT = 8 << 20
 StopReason = Literal["timeout", "overflow", "cancelled", "unstartable"]
+Watcher = Callable[[str], None]
+"""Is told the end of a running command's output every second. Such a command may print without limit."""
+_WATCHED_TAIL = 4 << 10
 _log = logging.getLogger(__name__)
 
 
@@ -37,15 +40,22 @@ class Completed:
 class _Capture:
     """Reads one of a child's streams in the background, up to just past the limit."""
 
-    def __init__(self, stream: IO[bytes] | None) -> None:
+    def __init__(self, stream: IO[bytes] | None, *, drops_start: bool) -> None:
         self._data = bytearray()
+        self._drops_start = drops_start
         self.thread = threading.Thread(target=self._read, args=(stream,), daemon=True)
         self.thread.start()
 
     def _read(self, stream: IO[bytes]) -> None:
         with stream:
             while not self.overflowed and (block := stream.read(1 << 16)):
+                if self._drops_start and len(self._data) > MAX_OUTPUT // 2:
+                    del self._data[: MAX_OUTPUT // 4]
                 self._data += block
+
+    @property
+    def tail(self) -> str:
+        return self._data[-_WATCHED_TAIL:].decode("utf-8", "replace")
 
     @property
     def overflowed(self) -> bool:
@@ -57,11 +67,20 @@ class _Capture:
 
 
 def _wait(
-    child: subprocess.Popen[bytes], out: _Capture, err: _Capture, timeout: float, cancel: threading.Event | None
+    child: subprocess.Popen[bytes],
+    out: _Capture,
+    err: _Capture,
+    timeout: float,
+    cancel: threading.Event | None,
+    watch: Watcher | None,
 ) -> StopReason | None:
     """Returns once the child has ended, or with the reason to stop it."""
-    deadline = time.monotonic() + timeout
+    watched = time.monotonic()
+    deadline = watched + timeout
     while child.poll() is None:
+        if watch and time.monotonic() > watched + 1:
+            watched = time.monotonic()
+            watch(out.tail + err.tail)
         if out.thread.is_alive():
             out.thread.join(0.05)
         else:
@@ -75,10 +94,12 @@ def _wait(
     return None
 
 
-def _complete(child: subprocess.Popen[bytes], timeout: float, cancel: threading.Event | None) -> Completed:
+def _complete(
+    child: subprocess.Popen[bytes], timeout: float, cancel: threading.Event | None, watch: Watcher | None
+) -> Completed:
     try:
-        out, err = _Capture(child.stdout), _Capture(child.stderr)
-        stopped = _wait(child, out, err, timeout, cancel)
+        out, err = (_Capture(stream, drops_start=watch is not None) for stream in (child.stdout, child.stderr))
+        stopped = _wait(child, out, err, timeout, cancel, watch)
     finally:
         if child.poll() is None:
             child.kill()
@@ -93,7 +114,11 @@ def _complete(child: subprocess.Popen[bytes], timeout: float, cancel: threading.
 
 
 def run(
-    argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, cancel: threading.Event | None = None
+    argv: Sequence[str],
+    timeout: float,
+    env: Mapping[str, str] | None = None,
+    cancel: threading.Event | None = None,
+    watch: Watcher | None = None,
 ) -> Completed:
     """Variables are never logged: they are how passwords reach uv and pip."""
     _log.debug("Running %s", text.command(map(text.for_log, argv)))
@@ -113,6 +138,6 @@ def run(
     except (OSError, ValueError) as error:
         done = Completed(None, err=str(error), stopped="unstartable")
     else:
-        done = _complete(child, timeout, cancel)
+        done = _complete(child, timeout, cancel, watch)
     _log.debug("%s ended after %.2f s: %s", os.path.basename(argv[0]), time.monotonic() - began, done.ending)
     return done

@@ -95,6 +95,11 @@ class Venv:
     def uv(self, *words):
         return run(uv.find(), "pip", *words, "--python", self.python, "--link-mode=copy", env=uv_variables())
 
+    def leave_behind(self, name):
+        """Installs a package as pip leaves one whose dependent has gone."""
+        self.uv("install", name)
+        next(self.site.glob(f"{name.replace('-', '_')}-*/REQUESTED")).unlink()
+
     def garble(self, path):
         """Spoils a source file in a way that its size does not show. The cache's copy, a hard link, stays whole."""
         source = self.site / path

@@ -1,12 +1,12 @@
 """`diagnose`, which is `doctor`, and `verify`."""
 
-from collections.abc import Sequence
+import os
 from dataclasses import dataclass, replace
 
 from gpu_setup import __version__
 from gpu_setup.api.resources import reporting
 from gpu_setup.doctor import examine, remedies, report
-from gpu_setup.doctor.diagnose import error_codes, softened
+from gpu_setup.doctor.diagnose import error_codes
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.environment.interpreter import find_environment_or_own
 from gpu_setup.environment.inventory import Inventory
@@ -16,8 +16,9 @@ from gpu_setup.machine.host import Host
 from gpu_setup.model import Benchmark, Finding, Machine, Progress, Verification
 from gpu_setup.planning.target import find_described_target, find_target
 from gpu_setup.selection.target import Target
+from gpu_setup.survey import Survey
 from gpu_setup.tasks import Task
-from gpu_setup.verifier import libraries
+from gpu_setup.verifier import features, libraries
 from gpu_setup.verifier.bench import measure
 from gpu_setup.views import announce
 
@@ -62,51 +63,55 @@ def diagnose(
             target = find_described_target(options, environment, host)
             facts = examine.facts_of_machine(target)
             announce.target(reporter, target, facts.constraints, environment)
-            return _diagnosis(facts, target, None, ())
+            return _diagnosis(facts, target, None, Options())
 
         probing = Task(lambda: toolchain.probe(host))
         target = find_target(options, environment, host)
-        inventory = Inventory(environment)
-        facts = examine.facts_of_environment(target, inventory)
+        survey = Survey(Inventory(environment))
+        facts = examine.facts_of_environment(target, survey)
         announce.target(reporter, target, facts.constraints, environment)
         facts = replace(facts, toolchain=probing.result())
         if not options.no_verify:
-            facts = replace(facts, libraries=libraries.reach(environment, inventory.by_name))
-            facts = replace(facts, verification=examine.run_torch(facts, inventory))
+            facts = replace(facts, libraries=libraries.reach(environment, survey.inventory.by_name))
+            facts = replace(facts, verification=examine.run_torch(facts, survey))
         if facts.verification and facts.verification.ok:
             announce.passed(reporter, facts.verification)
-        return _diagnosis(facts, target, str(environment.prefix), options.target_flags)
+        return _diagnosis(facts, target, str(environment.prefix), options)
 
 
 def verify(
-    options: Options | None = None, progress: Progress | None = None, *, bench: bool = False, host: Host | None = None
+    options: Options | None = None,
+    progress: Progress | None = None,
+    *,
+    bench: bool = False,
+    full: bool = False,
+    host: Host | None = None,
 ) -> Diagnosis:
-    """Computes on every chosen GPU. `ok` says whether that worked, and `findings` why not."""
+    """Computes on every chosen GPU and tries each GPU package. `ok` says if that worked, and `findings` why not."""
     options = options or Options()
     with reporting(progress) as reporter:
         environment = find_environment_or_own(options.python)
         target = find_target(options, environment, host or Host())
-        inventory = Inventory(environment)
-        facts = examine.facts_of_environment(target, inventory)
+        survey = Survey(Inventory(environment))
+        facts = examine.facts_of_environment(target, survey)
         announce.target(reporter, target, facts.constraints, environment)
 
-        verification = examine.run_torch(facts, inventory)
+        job, verification = examine.job_for(facts, survey.inventory), examine.run_torch(facts, survey)
+        if full and verification and verification.ok:
+            verification = features.check(job, verification, target.machine.os)
         facts = replace(facts, verification=verification)
-        diagnosis = _diagnosis(facts, target, str(environment.prefix), options.target_flags)
-        findings = [
-            finding
-            for finding in diagnosis.findings
-            if finding.severity == "error" or finding.code in ("build-declared", "gpu-unsupported")
-        ]
+        diagnosis = _diagnosis(facts, target, str(environment.prefix), options)
+        diagnosis = replace(diagnosis, findings=examine.as_verdict(diagnosis.findings, verification))
         if verification is None or not verification.ok:
-            return replace(diagnosis, findings=tuple(findings))
-
+            return diagnosis
         announce.passed(reporter, verification)
-        benchmark = measure(examine.job_for(facts, inventory), len(verification.devices) - 1) if bench else None
-        return replace(diagnosis, findings=tuple(map(softened, findings)), benchmark=benchmark)
+        return replace(diagnosis, benchmark=measure(job, len(verification.devices) - 1) if bench else None)
 
 
-def _diagnosis(facts: Facts, target: Target, environment: str | None, flags: Sequence[str]) -> Diagnosis:
+def _diagnosis(facts: Facts, target: Target, environment: str | None, options: Options) -> Diagnosis:
+    python = ["--python", os.fspath(options.python)] if options.python else []
     torch = facts.build.name if facts.build else None
-    findings = tuple(remedies.with_flags(finding, flags) for finding in examine.conclude(facts, target))
+    findings = tuple(
+        remedies.with_flags(found, python, options.target_flags) for found in examine.conclude(facts, target)
+    )
     return Diagnosis(target.machine, environment, target.python.version, torch, findings, facts.verification)

@@ -32,12 +32,12 @@ def download(
     directory: PathLike, options: Options | None = None, progress: Progress | None = None, *, host: Host | None = None
 ) -> Bundle:
     """Fills `directory` with wheels and a manifest, for `install --offline --find-links`."""
-    options, folder = options or Options(), Path(directory).absolute()
+    options, host, folder = options or Options(), host or Host(), Path(directory).absolute()
     if folder.exists() and not folder.is_dir():
         raise InputError("bundle-invalid", f"{folder} is a file.", "Name a folder for the bundle.")
     with reporting(progress) as reporter:
         environment = find_environment_or_own(options.python)
-        target = find_described_target(options, environment, host or Host())
+        target = find_described_target(options, environment, host)
         request = read_request(options, environment, target.python)
         announce.ignored_input(reporter, request)
         current = assess_empty(target, request)
@@ -48,7 +48,7 @@ def download(
             open_index(request, work, reporter) as index,
             open_engine_for_empty(request, environment, target, work, index) as engine,
         ):
-            resolution = resolve(request, current, index, engine)
+            resolution = resolve(request, current, index, engine, host)
             plan = plan_of(resolution, request, environment)
             announce.plan(reporter, plan)
             manifest = write_bundle(folder, resolution, request.requirements, index, engine)

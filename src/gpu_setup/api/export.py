@@ -86,7 +86,7 @@ def _resolve(format: Format, options: Options, reporter: Reporter, host: Host) -
             open_engine_for_empty(request, environment, target, work, index) as engine,
         ):
             try:
-                resolution = resolve(request, current, index, engine)
+                resolution = resolve(request, current, index, engine, host)
             except (NetworkError, ResolutionError):
                 # The text is for another machine, whose network may be better. A cache key has to be true of this one.
                 if format == "cache-key" or not index.listings.down:
@@ -96,6 +96,7 @@ def _resolve(format: Format, options: Options, reporter: Reporter, host: Host) -
 
     plan = plan_of(resolution, request, environment)
     announce.build(reporter, plan)
+    announce.beyond_recipe(reporter, resolution, plan)
     return _Resolved(resolution, recipe_of(resolution, request), plan.build)
 
 

@@ -7,12 +7,15 @@ from gpu_setup.environment.interpreter import Environment, find_environment_or_o
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.options import Options
 from gpu_setup.inputs.request import Request, read_request
+from gpu_setup.machine.compilers import Compilers
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Progress
+from gpu_setup.planning import builds
 from gpu_setup.planning.assess import Assessment, assess, assess_empty
 from gpu_setup.planning.completeness import check_complete
+from gpu_setup.planning.refusals import check_gpu_requirement, check_strict
 from gpu_setup.planning.resolution import Resolution
-from gpu_setup.planning.resolve import check_gpu_requirement, resolve, resolve_from_catalog
+from gpu_setup.planning.resolve import resolve, resolve_from_catalog
 from gpu_setup.planning.target import find_described_target, find_target
 from gpu_setup.progress import Reporter
 from gpu_setup.views import announce, findings
@@ -40,14 +43,19 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         if request.has_no_source:
             resolution = resolve_from_catalog(request, current)
         else:
-            resolution = _resolve(request, current, environment, reporter)
+            resolution = _resolve(request, current, environment, reporter, host)
         check_gpu_requirement(resolution, request)
+        check_strict(resolution.conflicts, resolution.build, request)
         result = plan_of(resolution, request, environment)
         announce.plan(reporter, result)
-        return replace(result, findings=(*findings.foreseen(resolution, request), *result.findings))
+        announce.dry_run(reporter, result, request)
+        obstacles = () if target.is_foreign else builds.obstacles(resolution, Compilers(host))
+        return replace(result, findings=(*findings.foreseen(resolution, request), *obstacles, *result.findings))
 
 
-def _resolve(request: Request, current: Assessment, environment: Environment, reporter: Reporter) -> Resolution:
+def _resolve(
+    request: Request, current: Assessment, environment: Environment, reporter: Reporter, host: Host
+) -> Resolution:
     target = current.inputs.target
     with scratch_folder() as work, open_index(request, work, reporter) as index:
         if target.is_foreign:
@@ -55,6 +63,6 @@ def _resolve(request: Request, current: Assessment, environment: Environment, re
         else:
             opening = open_engine(request, environment, work, index)
         with opening as engine:
-            resolution = resolve(request, current, index, engine)
+            resolution = resolve(request, current, index, engine, host)
     check_complete(resolution, request.requirements, () if target.is_foreign else environment.import_paths)
     return resolution

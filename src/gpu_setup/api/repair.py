@@ -1,7 +1,9 @@
 """`repair`, which is `doctor --fix`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from gpu_setup import text
 from gpu_setup.api.install import install
 from gpu_setup.api.resources import reporting
 from gpu_setup.environment import state
@@ -11,6 +13,7 @@ from gpu_setup.inputs.options import Options
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Finding, Progress
 from gpu_setup.planning.restore import as_recorded
+from gpu_setup.survey import Survey
 from gpu_setup.transaction import prefix
 from gpu_setup.transaction.changes import Changes
 from gpu_setup.transaction.commit import commit
@@ -26,9 +29,13 @@ def _leftovers(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.fixable and finding.code == "leftover-packages"]
 
 
+def _packages(findings: Sequence[Finding]) -> list[str]:
+    return list(dict.fromkeys(name for finding in findings if finding.fixable for name in finding.packages))
+
+
 def fixes(findings: Sequence[Finding]) -> list[str]:
     """What `repair` would do about these findings, a line each."""
-    steps = ["gpu-setup install"] if _needs_install(findings) else []
+    steps = [text.command(["gpu-setup", "install", *_packages(findings)])] if _needs_install(findings) else []
     return steps + [f"remove {finding.evidence}" for finding in _leftovers(findings)]
 
 
@@ -42,7 +49,8 @@ def repair(
     """Applies the fixes that lie inside the environment."""
     options = options or Options()
     if _needs_install(findings):
-        install(as_recorded(options, state.read(find_environment(options.python))), progress, host=host)
+        recorded = as_recorded(options, state.read(find_environment(options.python)))
+        install(replace(recorded, packages=(*recorded.packages, *_packages(findings))), progress, host=host)
     if _leftovers(findings):
         _remove_leftovers(options, progress)
 
@@ -52,6 +60,6 @@ def _remove_leftovers(options: Options, progress: Progress | None) -> None:
         environment = find_environment(options.python)
         with exclusive(environment, reporter):
             inventory = Inventory(environment)
-            changes = Changes(remove=frozenset(package.name for package in inventory.leftovers))
-            removed = commit(Stage(prefix.create(environment.work)), changes, inventory)
+            changes = Changes(remove=frozenset(package.name for package in Survey(inventory).leftovers))
+            removed = commit(Stage(prefix.create(environment.work)), changes, {}, inventory)
         reporter.step("Removed", ", ".join(removed) or "nothing more")

@@ -95,6 +95,12 @@ def companion_versions(project: str, build: Build) -> list[str]:
     return release(build.version, build.platform)[project].split()
 
 
+def is_newest_torch_for(project: str, version: tuple[int, ...], build: Build) -> bool:
+    """Whether the catalog has this release of a companion for no later minor release of torch than the build's."""
+    rows = [row for row in table("releases") if version[:3] in map(numbers, row[project].split())]
+    return bool(rows) and all(numbers(row["torch"])[:2] <= numbers(build.version)[:2] for row in rows)
+
+
 def is_known_companion(project: str, version: tuple[int, ...]) -> bool:
     return version <= max(numbers(known) for row in table("releases") for known in row[project].split())
 

@@ -1,6 +1,7 @@
 """What is special about a package, by its name. The stages ask here and hold no names of their own.
 
-A new package is a row of data/packages.tsv. A new kind of rule is a trait, or a function below.
+These are the packages of torch's own build; catalog/stack.py has those around it. A new one is a row of
+data/packages.tsv. A new kind of rule is a trait, or a function below.
 """
 
 import re
@@ -21,6 +22,8 @@ Trait = Literal[
     "vendor",
     # Libraries that are no use by themselves, so doctor calls them leftovers when nothing requires them.
     "runtime",
+    # NVIDIA's libraries and tools that torch does not require, and that use no other package's GPU code.
+    "toolkit",
     # Each build pins its own version, so a pin that `pip freeze` wrote beside torch's is ignored.
     "follows-build",
     # Installs the module `triton`, as every vendor's does, so an environment holds only one of them.
@@ -67,6 +70,12 @@ def belongs_to_build(requirement: Requirement) -> bool:
         return True
     pinned = any(clause.operator in ("==", "~=", "===") for clause in requirement.specifier)
     return pinned and not has_trait(name, "general")
+
+
+def is_part_of_torch(name: str) -> bool:
+    """Whether it is torch or one of the libraries under it, as opposed to a package that uses them."""
+    is_vendors_library = has_trait(name, "vendor") and not name.startswith("nvidia-")  # NVIDIA also makes DALI
+    return name == "torch" or is_vendors_library or has_trait(name, "runtime") or has_trait(name, "toolkit")
 
 
 def is_vendor_index_only(name: str, build: Build) -> bool:

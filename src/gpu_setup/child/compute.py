@@ -19,6 +19,7 @@ from typing import Any, Callable
 HALF_MATMUL = "half-precision matmul"
 # Loose enough for TF32 and bfloat16; real faults give errors near 1, or NaN.
 TOLERANCE, HALF_TOLERANCE = 0.005, 0.03
+SMALLEST_BATCH, LARGEST_BATCH = 64, 8192
 
 
 class WrongResult(Exception):
@@ -101,16 +102,28 @@ def check_companions(torch: Any, names: list[str]) -> None:
             torch.from_numpy(module.ones(1))
 
 
+def busy_batch(rate: Callable[[int], float]) -> int:
+    """Doubles the batch for as long as that gains a tenth, and fits in memory."""
+    batch, best = SMALLEST_BATCH, rate(SMALLEST_BATCH)
+    while batch < LARGEST_BATCH:
+        try:
+            doubled = rate(2 * batch)
+        except RuntimeError:  # each backend has its own error for running out of memory
+            return max(SMALLEST_BATCH, batch // 2)
+        if doubled < 1.1 * best:
+            break
+        batch, best = 2 * batch, doubled
+    return batch
+
+
 def bench(torch: Any, device: str, seconds: float) -> dict[str, float]:
     """Samples a second through a small convolutional network, each figure warmed up and synchronised."""
-    nn, batch = torch.nn, 64
+    nn = torch.nn
     layers = [(nn.Conv2d(a, b, 3, stride, 1), nn.ReLU()) for a, b, stride in ((3, 64, 1), (64, 128, 2), (128, 256, 2))]
     model = nn.Sequential(*sum(layers, ()), nn.Flatten(), nn.Linear(256 * 8 * 8, 10)).to(device)
-    images, labels = torch.randn(batch, 3, 32, 32), torch.randint(10, (batch,)).to(device)
-    resident = images.to(device)
 
     def train(inputs: Any) -> Any:
-        loss = nn.functional.cross_entropy(model(inputs), labels)
+        loss = nn.functional.cross_entropy(model(inputs), torch.zeros(len(inputs), dtype=torch.long, device=device))
         loss.backward()
         with torch.no_grad():  # torch.optim would take seconds to import
             for weight in model.parameters():
@@ -122,7 +135,9 @@ def bench(torch: Any, device: str, seconds: float) -> dict[str, float]:
         with torch.no_grad():
             return model(inputs)
 
-    def rate(step: Callable[[Any], Any], *, copies: bool) -> float:
+    def rate(step: Callable[[Any], Any], batch: int, seconds: float, *, copies: bool = False) -> float:
+        images = torch.randn(batch, 3, 32, 32)
+        resident = images.to(device)
         step(resident).cpu()
         began, count, burst = time.perf_counter(), 0, 1
         while not count or time.perf_counter() - began < seconds:
@@ -133,9 +148,10 @@ def bench(torch: Any, device: str, seconds: float) -> dict[str, float]:
             burst = max(1, min(2 * burst, int(count * seconds / 8 / (time.perf_counter() - began))))
         return count * batch / (time.perf_counter() - began)
 
-    rates = {"training": rate(train, copies=False), "inference": rate(infer, copies=False)}
+    batch = SMALLEST_BATCH if device == "cpu" else busy_batch(lambda batch: rate(train, batch, seconds / 8))
+    rates = {"batch": batch, "training": rate(train, batch, seconds), "inference": rate(infer, batch, seconds)}
     for name, step in (("training", train), ("inference", infer)):
-        rates[f"{name}_with_copies"] = rates[name] if device == "cpu" else rate(step, copies=True)
+        rates[f"{name}_with_copies"] = rates[name] if device == "cpu" else rate(step, batch, seconds, copies=True)
     return rates
 
 
@@ -159,6 +175,20 @@ def gpus(torch: Any, kind: str, skip: list[str]) -> list[dict[str, Any]]:
         if architecture(torch, kind, card) not in skip:
             found.append({"device": f"{kind}:{index}", "name": card.name, "memory_mib": card.total_memory >> 20})
     return found
+
+
+def system_libraries() -> list[str]:
+    """The GPU libraries in this process that come from outside the environment, the driver's aside."""
+    try:
+        with open("/proc/self/maps", errors="replace") as maps:
+            paths = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
+    except OSError:
+        return []
+    own = tuple(os.path.realpath(folder) + os.sep for folder in sys.path if folder)
+    of_gpu = re.compile(
+        r"/lib(cu(?!da\.|dadebugger|rl|ps)|nv(rtc|JitLink|shmem)|nccl|amdhip|hip|roc|rccl|MIOpen)[^/]*$"
+    )
+    return sorted(path for path in paths if of_gpu.search(path) and not path.startswith(own))
 
 
 def attempt(device: str, work: Callable[[], object]) -> bool:
@@ -214,6 +244,7 @@ def main(job: dict[str, Any]) -> None:
         return
     if job["kind"]:
         work_on_gpus(torch, job)
+    say(system_libraries=system_libraries())
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from gpu_setup.cli.output import Output
 @flags.option("--no-verify", help="Do not compute with the result.")
 @flags.option("--require-gpu", help="Fail unless torch ends up on a GPU of this machine.")
 @flags.option("--no-pin", help="Let a later `pip install` swap torch; lifts an earlier pin.")
+@flags.option("--strict", help="Refuse when a package cannot work here, instead of installing it with a warning.")
 @flags.reporting
 def command(output: Output, *, dry_run: bool, **values: Any) -> int:
     """Choose, install and verify torch. With no argument: torch alone."""

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from gpu_setup.codes import Code
-from gpu_setup.doctor import access, beyond, drivers, hardware, packages, running
+from gpu_setup.doctor import access, beyond, drivers, hardware, packages, running, stack
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model import Finding, Severity
 from gpu_setup.selection.constraints import BuildConstraints
 
+Checks = Iterable[Callable[..., Iterator[Finding]]]
 _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 _DRIVER: tuple[Code, ...] = (
     "nvidia-driver-missing",
@@ -18,6 +19,7 @@ _DRIVER: tuple[Code, ...] = (
 )
 _REFUTABLE: set[Code] = {"nvidia-driver-missing", "amd-driver-missing", "xpu-runtime-missing"}
 """Faults inferred from where files usually are. A GPU that computes disproves them."""
+_STACK: tuple[Code, ...] = ("extension-mismatch", "package-incompatible", "package-failed")
 _EXPLAINS: dict[Code, tuple[Code, ...]] = {
     "container-no-gpu": (*_DRIVER, "nvidia-smi-missing", "device-permission", "gpu-hidden", "wsl-rocm"),
     "device-permission": ("nvidia-driver-unresponsive", "nvidia-smi-missing", "amd-driver-missing"),
@@ -30,12 +32,12 @@ _EXPLAINS: dict[Code, tuple[Code, ...]] = {
         "wrong-build",
     ),
     "conda-mixed": ("files-damaged", "companion-mismatch"),
-    "files-damaged": ("dependency-missing", "companion-mismatch", "torch-replaced"),
-    "wrong-build": ("companion-mismatch", "igpu-in-the-way", "wsl-rocm"),
+    "files-damaged": ("dependency-missing", "companion-mismatch", "torch-replaced", *_STACK),
+    "wrong-build": ("companion-mismatch", "igpu-in-the-way", "wsl-rocm", *_STACK),
 }
 
 
-def _run(checks: Iterable[Callable[..., Iterator[Finding]]], *arguments: object) -> list[Finding]:
+def _run(checks: Checks, *arguments: object) -> list[Finding]:
     findings: list[Finding] = []
     for check in checks:
         try:
@@ -79,12 +81,13 @@ def _is_failure_explained(facts: Facts, of_host: list[Finding], of_packages: lis
     return bool(error_codes(of_host))
 
 
-def _diagnose(facts: Facts, package_checks: Iterable[Callable[..., Iterator[Finding]]]) -> tuple[Finding, ...]:
+def _diagnose(facts: Facts, package_checks: Checks, stack_checks: Checks) -> tuple[Finding, ...]:
     of_host = _host_findings(facts)
     of_packages = _run(package_checks, facts, facts.installed) if facts.installed else []
     findings = [*of_host, *of_packages]
     if not _is_failure_explained(facts, of_host, of_packages):
         findings += _run(running.CHECKS, facts)
+    findings += _run(stack_checks, facts, facts.installed) if facts.installed else []
     findings += _run(beyond.CHECKS, facts)
     consequences = {code for cause in error_codes(findings) for code in _EXPLAINS.get(cause, ())}
     causes = [finding for finding in findings if finding.code not in consequences]
@@ -92,12 +95,12 @@ def _diagnose(facts: Facts, package_checks: Iterable[Callable[..., Iterator[Find
 
 
 def diagnose(facts: Facts) -> tuple[Finding, ...]:
-    return _diagnose(facts, packages.CHECKS)
+    return _diagnose(facts, packages.CHECKS, stack.CHECKS)
 
 
 def diagnose_after_install(facts: Facts) -> tuple[Finding, ...]:
-    """The packages are taken to be right."""
-    return _diagnose(facts, [packages.shadowed])
+    """torch's own packages are taken to be right."""
+    return _diagnose(facts, [packages.shadowed], [stack.packages])
 
 
 def can_try_gpus(constraints: BuildConstraints) -> bool:

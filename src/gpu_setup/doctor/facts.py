@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpu_setup.catalog import known
+from gpu_setup.environment.mismatches import MovedRuntime
 from gpu_setup.environment.state import State
 from gpu_setup.machine.toolchain import Toolchain
 from gpu_setup.model import Build, Gpu, Machine, Vendor, Verification
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.select import Selection
+from gpu_setup.selection.stack.model import Conflict
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,13 @@ class Installed:
     damage: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     mismatches: tuple[str, ...] = ()
-    extensions: tuple[str, ...] = ()
-    """Packages compiled for another CUDA major."""
+    conflicts: tuple[Conflict, ...] = ()
+    rivals: tuple[tuple[str, str], ...] = ()
+    moved: tuple[MovedRuntime, ...] = ()
+    has_python_headers: bool = True
     numpy_too_new: str | None = None
     leftovers: Mapping[str, int] = field(default_factory=dict)
+    possible_leftovers: Mapping[str, int] = field(default_factory=dict)
     conda: str | None = None
     conda_mixed: bool = False
     interrupted: bool = False
@@ -34,6 +39,8 @@ class Installed:
     """A torch.py, or another torch, that an import finds first."""
     shadowing: tuple[str, ...] = ()
     """System libraries on the loader's path that the build also ships."""
+    shipped: frozenset[str] = frozenset()
+    """The libraries that the build is meant to bring, each as far as its first number."""
     pinned_by: tuple[str, ...] = ()
     has_hook: bool = False
     state: State | None = None

@@ -5,10 +5,13 @@ import re
 from pathlib import Path
 
 from gpu_setup import journal
+from gpu_setup.binaries import sonames
 from gpu_setup.catalog.packages import HOOK_PROJECT, belongs_to_build
 from gpu_setup.doctor.facts import Installed
-from gpu_setup.environment import damage, mismatches
+from gpu_setup.environment import compiled, damage, mismatches
 from gpu_setup.environment.inventory import Inventory
+from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.survey import Survey
 
 _GPU_LIBRARY = re.compile(r"lib(cu(?!da\.)|nv|nccl|amdhip|hip|hsa|roc|rccl|MIOpen|sycl|torch|c10)[\w+-]*\.so[.\d]*")
 
@@ -21,14 +24,23 @@ def _library_folders(inventory: Inventory) -> list[str]:
     return [folder for folder in readable if not Path(folder).resolve().is_relative_to(environment.prefix)]
 
 
+def _library_names(inventory: Inventory) -> list[str]:
+    packages = inventory.build_packages.values()
+    return [path.rpartition("/")[2] for package in packages for path in compiled.library_paths(package)]
+
+
+def shipped(inventory: Inventory) -> frozenset[str]:
+    return frozenset(map(sonames.without_minor, _library_names(inventory)))
+
+
 def shadowing(inventory: Inventory) -> tuple[str, ...]:
     """System libraries on the loader's path that the build also ships."""
     folders = _library_folders(inventory)
     if not folders:
         return ()
-    shipped = {entry.path.rpartition("/")[2] for p in inventory.build_packages.values() for entry in p.record}
+    own = set(_library_names(inventory))
     names = ((folder, name) for folder in folders for name in sorted(os.listdir(folder)))
-    return tuple(f"{folder}/{name}" for folder, name in names if name in shipped and _GPU_LIBRARY.fullmatch(name))
+    return tuple(f"{folder}/{name}" for folder, name in names if name in own and _GPU_LIBRARY.fullmatch(name))
 
 
 def _impostor(inventory: Inventory) -> str | None:
@@ -59,7 +71,17 @@ def _pinned_by(inventory: Inventory) -> tuple[str, ...]:
     return tuple(found[:3])
 
 
-def installed(inventory: Inventory) -> Installed:
+def _companion_mismatches(survey: Survey) -> tuple[str, ...]:
+    installed = survey.inventory.by_name
+    found = {
+        name: f"{name} {installed[name].version} needs {symbol}, which this torch lacks"
+        for name, symbol in survey.companions_lacking_symbols.items()
+    }
+    return tuple((found | mismatches.companions(survey.inventory)).values())
+
+
+def installed(survey: Survey, constraints: BuildConstraints) -> Installed:
+    inventory = survey.inventory
     environment, numpy = inventory.environment, mismatches.numpy_too_new(inventory)
     missing = [] if inventory.conda_package else inventory.missing
     return Installed(
@@ -68,16 +90,21 @@ def installed(inventory: Inventory) -> Installed:
         present=inventory.torch is not None,
         damage=tuple(damage.find(inventory)),
         missing=tuple(requirement.name for requirement in missing if not belongs_to_build(requirement)),
-        mismatches=tuple(mismatches.companions(inventory).values()),
-        extensions=tuple(f"{package.name} {package.version}" for package in mismatches.extensions(inventory)),
+        mismatches=_companion_mismatches(survey),
+        conflicts=survey.conflicts(constraints),
+        rivals=tuple(survey.rivals),
+        moved=tuple(mismatches.moved_runtimes(inventory)),
+        has_python_headers=(environment.include / "Python.h").exists(),
         numpy_too_new=numpy.version if numpy else None,
-        leftovers={package.name: package.size for package in inventory.leftovers},
+        leftovers={package.name: package.size for package in survey.leftovers},
+        possible_leftovers={package.name: package.size for package in survey.possible_leftovers},
         conda=inventory.conda_package,
         conda_mixed=_conda_mixed(inventory),
         interrupted=journal.pending(str(environment.home)),
         abandoned=environment.work.exists(),
         impostor=_impostor(inventory),
         shadowing=shadowing(inventory),
+        shipped=shipped(inventory),
         pinned_by=_pinned_by(inventory),
         has_hook=HOOK_PROJECT in inventory.by_name,
         state=inventory.state,

@@ -27,7 +27,7 @@ def routes(gpu: Gpu, machine: Machine) -> str:
         )
     elif gpu.vendor == "amd":
         package = remedies.install(machine, "opencl-amd", "Mesa's Rusticl").rstrip(".")
-        found.insert(0, f"OpenCL for PyOpenCL or pytorch_dlprim ({package}; set RUSTICL_ENABLE=radeonsi)")
+        found.insert(0, f"OpenCL for PyOpenCL or pytorch_dlprim ({package}; export RUSTICL_ENABLE=radeonsi)")
         if gpu.arch == "gfx803":
             found.append("community ROCm builds, at your own risk")
     else:

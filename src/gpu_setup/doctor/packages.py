@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_setup import text
+from gpu_setup.binaries import sonames
 from gpu_setup.codes import Code
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.hardware import amd
@@ -68,8 +69,9 @@ def _wrong_build(build: Build, facts: Facts, found: Installed) -> Finding | None
         return None
     problem = f"torch {build.name} {wording.rejection(misfit)}"
     if state and state.declared and state.torch == build.name:
-        fix = f"For this machine's own build: {_INSTALL}"
-        return Finding("build-declared", "info", f"{problem}, but it was asked for by name.", fix=fix)
+        flag = "--cpu" if build.backend == "cpu" else "--gpu, --machine or --backend"
+        fix = f"For the build that suits this GPU: {_INSTALL}"
+        return Finding("build-declared", "info", f"{problem}, but it was installed with {flag}.", fix=fix)
     if facts.verification and facts.verification.on_gpu:
         return None
     # With no GPU to lose, a build for another machine wastes disk and nothing else.
@@ -104,10 +106,9 @@ def neighbours(facts: Facts, found: Installed) -> Iterator[Finding]:
     if found.numpy_too_new and found.build:
         message = f"torch {found.build.version} was built for NumPy 1 and cannot exchange arrays with NumPy 2."
         yield _ours("numpy-mismatch", "error", message, f"numpy {found.numpy_too_new}", found)
-    if found.extensions and found.build:
-        message = f"{text.series(found.extensions)} was compiled for another CUDA than torch {found.build.name}."
-        fix = f"Reinstall it for this torch, or take its CUDA instead: {_INSTALL} --backend cuNNN"
-        yield Finding("extension-mismatch", "warning", message, fix=fix)
+
+
+def leftovers(facts: Facts, found: Installed) -> Iterator[Finding]:
     if found.leftovers:
         message = (
             f"{len(found.leftovers)} GPU packages ({text.size(sum(found.leftovers.values()))}) are required by nothing."
@@ -115,6 +116,10 @@ def neighbours(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield Finding(
             "leftover-packages", "warning", message, ", ".join(found.leftovers), "gpu-setup doctor --fix", fixable=True
         )
+    if unsure := found.possible_leftovers:
+        message = f"{len(unsure)} GPU packages ({text.size(sum(unsure.values()))}) are required by nothing."
+        fix = f"uv does not record whether you asked for them. If you did not: uv pip uninstall {' '.join(unsure)}"
+        yield Finding("leftover-packages", "info", message, fix=fix)
 
 
 def _severity_of_shadowing(facts: Facts) -> Severity:
@@ -128,7 +133,13 @@ def _severity_of_shadowing(facts: Facts) -> Severity:
 
 
 def shadowed(facts: Facts, found: Installed) -> Iterator[Finding]:
-    if not found.shadowing:
+    from_system = facts.verification.system_libraries if facts.verification else ()
+    if loaded := [path for path in from_system if sonames.without_minor(path.rpartition("/")[2]) in found.shipped]:
+        message = "torch loaded system libraries in place of those that its wheels bring."
+        fix = "Take their folder out of LD_LIBRARY_PATH and LD_PRELOAD; the wheel needs no system CUDA or ROCm."
+        severity: Severity = "error" if _severity_of_shadowing(facts) == "error" else "warning"
+        yield Finding("library-shadowed", severity, message, "\n".join(loaded[:3]), fix)
+    if loaded or not found.shadowing:
         return
     message = (
         "LD_LIBRARY_PATH holds system copies of libraries that torch brings itself, and they may be loaded instead."
@@ -147,4 +158,4 @@ def long_paths(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield Finding("long-paths", "warning", message, found.site, fix)
 
 
-CHECKS = (presence, right_build, neighbours, shadowed, long_paths)
+CHECKS = (presence, right_build, neighbours, leftovers, shadowed, long_paths)

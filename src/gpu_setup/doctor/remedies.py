@@ -17,6 +17,21 @@ _INSTALL = {
     "suse": "sudo zypper install",
 }
 _PACKAGES = {
+    "compiler": {
+        "ubuntu": "build-essential",
+        "debian": "build-essential",
+        "fedora": "gcc gcc-c++",
+        "rhel": "gcc gcc-c++",
+        "arch": "gcc",
+        "suse": "gcc gcc-c++",
+    },
+    "python-headers": {
+        "ubuntu": "python{python}-dev",
+        "debian": "python{python}-dev",
+        "fedora": "python{python}-devel",
+        "rhel": "python{python}-devel",
+    },
+    "ffmpeg": {"ubuntu": "ffmpeg", "debian": "ffmpeg", "fedora": "ffmpeg-free", "arch": "ffmpeg"},
     "xpu": {
         "ubuntu": "libze1 libze-intel-gpu1 intel-opencl-icd",
         "debian": "libze1 libze-intel-gpu1 intel-opencl-icd",
@@ -49,13 +64,11 @@ _PACKAGES = {
 }
 _NVIDIA = {
     "ubuntu": "sudo ubuntu-drivers install",
-    "debian": (
-        "sudo apt install linux-headers-amd64 nvidia-driver (from non-free, or NVIDIA's repository for a recent card)"
-    ),
-    "fedora": "sudo dnf install akmod-nvidia xorg-x11-drv-nvidia-cuda (from RPM Fusion)",
-    "rhel": "sudo dnf install nvidia-open (from NVIDIA's CUDA repository)",
+    "debian": "sudo apt install linux-headers-amd64 nvidia-driver  # from non-free, or from NVIDIA for a recent card",
+    "fedora": "sudo dnf install akmod-nvidia xorg-x11-drv-nvidia-cuda  # from RPM Fusion",
+    "rhel": "sudo dnf install nvidia-open  # from NVIDIA's CUDA repository",
     "arch": "sudo pacman -S nvidia-open nvidia-utils",
-    "suse": "sudo zypper install-new-recommends (with NVIDIA's repository added)",
+    "suse": "sudo zypper install-new-recommends  # with NVIDIA's repository added",
 }
 
 
@@ -65,7 +78,7 @@ def family(machine: Machine) -> str | None:
 
 def install(machine: Machine, what: str, otherwise: str) -> str:
     distribution = family(machine) or ""
-    names = _PACKAGES[what].get(distribution)
+    names = _PACKAGES.get(what, {}).get(distribution)
     return f"{_INSTALL[distribution]} {names}" if names else f"Install {otherwise}."
 
 
@@ -74,6 +87,8 @@ def nvidia_driver(machine: Machine, oldest: str, newest: str | None) -> str:
     if machine.has_windows_drivers:
         fix = f"In Windows, install NVIDIA {which}, from nvidia.com/drivers"
         return f"{fix}, then run: wsl --shutdown" if machine.wsl else fix
+    if machine.declared and not machine.evidence:  # named with --gpu, so its distribution is not known
+        return f"On that machine, install NVIDIA {which}, and reboot."
     if machine.container:
         return f"On the container's host, install NVIDIA {which}."
     distribution = family(machine) or ""
@@ -83,12 +98,20 @@ def nvidia_driver(machine: Machine, oldest: str, newest: str | None) -> str:
     return f"Install NVIDIA {which}, and reboot" + (f": {command}" if command else ".")
 
 
-def with_flags(finding: Finding, flags: Sequence[str]) -> Finding:
-    """A cure that `--fix` would apply must, when pasted, mean the environment and target that were examined."""
-    if not (finding.fixable and flags):
+def with_flags(finding: Finding, python: Sequence[str], target: Sequence[str]) -> Finding:
+    """A cure must, when pasted, mean the environment that was examined, and the target too unless it names one."""
+
+    def completed(command: re.Match[str]) -> str:
+        names_target = re.match(r" --(cpu|gpu|backend|machine)\b", finding.fix[command.end() :])
+        flags = [*python, *([] if names_target else target)]
+        return f"{command[0]} {text.command(flags)}" if flags else command[0]
+
+    # A second environment is by its nature not the one examined.
+    if finding.code == "gpu-left-aside" or (
+        finding.packages and not finding.fixable and finding.code != "package-failed"
+    ):
         return finding
-    quoted = text.command(flags)
-    return replace(finding, fix=re.sub(r"^gpu-setup \w+", lambda start: f"{start[0]} {quoted}", finding.fix))
+    return replace(finding, fix=re.sub(r"gpu-setup (install|verify|doctor)\b", completed, finding.fix))
 
 
 def unset(machine: Machine, name: str) -> str:

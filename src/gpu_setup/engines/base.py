@@ -1,10 +1,11 @@
 """What gpu-setup needs of uv or pip."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from gpu_setup.errors import InstallError
 from gpu_setup.index.links import Link
 from gpu_setup.index.sources import SourceSettings
 from gpu_setup.model import EngineName
@@ -31,6 +32,27 @@ class ExactRequirement:
         return " ".join([self.text, *(f"--hash={digest}" for digest in self.hashes)])
 
 
+@dataclass(frozen=True)
+class BuildSetting:
+    """For building a package without isolation, among packages of our choosing."""
+
+    variables: Mapping[str, str]
+    cache: Path | None
+    """Where the result may be kept for the same setting; None for nowhere."""
+    on_output: Callable[[str], None]
+    """Is told the end of the build's output every few seconds."""
+
+
+class BuildFailure(InstallError):
+    """The engine could not build a source package."""
+
+    def __init__(self, error: InstallError, subject: str, *, lacks_torch: bool) -> None:
+        super().__init__(error.code, error.message, error.fix, error.evidence)
+        self.subject = subject
+        """The requirement, path or URL, as the engine names it."""
+        self.lacks_torch = lacks_torch
+
+
 class Engine(Protocol):
     @property
     def name(self) -> EngineName: ...
@@ -42,10 +64,20 @@ class Engine(Protocol):
     def resolve(
         self, requirements: Sequence[str], constraints: Sequence[str], sources: SourceSettings
     ) -> dict[str, ResolvedPackage]:
-        """What installing would add or change. Raises ResolutionError on a conflict."""
+        """What installing would add or change. Raises ResolutionError on a conflict.
+
+        A source package that asks for torch in order to build gets none, and raises BuildFailure: the engine would
+        take one of our empty stand-ins, or download the newest torch.
+        """
+
+    def locate(self, versions: Mapping[str, str], sources: SourceSettings) -> dict[str, ResolvedPackage]:
+        """The same packages with their files."""
 
     def install(self, requirements: Sequence[ExactRequirement], prefix: Path, sources: SourceSettings) -> None:
         """Installs exactly these below `prefix`."""
+
+    def build(self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: BuildSetting) -> None:
+        """Like `install`, for one source package."""
 
     def unpack(self, wheels: Sequence[Link], prefix: Path, cache: Path) -> None:
         """Installs exactly these local files below `prefix`. `cache` may keep them unpacked for the next time."""

@@ -5,7 +5,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 
 from gpu_setup import files, process
-from gpu_setup.engines.base import ExactRequirement, ResolvedPackage
-from gpu_setup.engines.runner import Runner
+from gpu_setup.engines.base import BuildSetting, ExactRequirement, ResolvedPackage
+from gpu_setup.engines.runner import NO_TORCH, Runner
 from gpu_setup.errors import InstallError
 from gpu_setup.index.links import Link, as_url
 from gpu_setup.index.sources import SourceSettings
@@ -104,12 +105,19 @@ class Pip:
     def resolve(
         self, requirements: Sequence[str], constraints: Sequence[str], sources: SourceSettings
     ) -> dict[str, ResolvedPackage]:
-        write = self._runner.write
-        report = write([])
-        words = ["--dry-run", "--report", report, "-r", write(requirements), "-c", write(constraints)]
-        if self._empty_for:
-            words.append("--ignore-installed")
+        words = ["-r", self._runner.write(requirements), "-c", self._runner.write(constraints)]
+        return self._report([*words, "--ignore-installed"] if self._empty_for else words, sources)
+
+    def locate(self, versions: Mapping[str, str], sources: SourceSettings) -> dict[str, ResolvedPackage]:
+        file = self._runner.write(f"{name}=={version}" for name, version in versions.items())
+        return self._report(["-r", file, "--no-deps", "--ignore-installed"], sources)
+
+    def _report(self, arguments: Sequence[str], sources: SourceSettings) -> dict[str, ResolvedPackage]:
+        report = self._runner.write([])
+        words = ["--dry-run", "--report", report, *arguments]
         variables = self._variables(sources) | {"PIP_BREAK_SYSTEM_PACKAGES": "1"}
+        if "build-constraint" not in sources.pip_only:  # pip has had this setting since 25.3
+            variables["PIP_BUILD_CONSTRAINT"] = as_url(self._runner.write([NO_TORCH]))
         self._runner.run([*self._pip, "install", *words, *_source_flags(sources)], variables, "resolving")
         entries = json.loads(Path(report).read_text("utf-8"))["install"]
         return {canonicalize_name(entry["metadata"]["name"]): _reported_package(entry) for entry in entries}
@@ -127,6 +135,14 @@ class Pip:
             if batch:
                 argv = [*self._install_command(prefix), "-r", self._runner.write(batch), *_source_flags(sources)]
                 self._runner.run(argv, self._variables(sources), "installing")
+
+    def build(self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: BuildSetting) -> None:
+        words = ["-v", "--no-build-isolation", "--use-pep517", "-r", self._runner.write([source])]
+        words += _source_flags(replace(sources, no_cache=setting.cache is None))
+        if setting.cache:
+            words += ["--cache-dir", str(setting.cache)]
+        variables = self._variables(sources) | dict(setting.variables)
+        self._runner.run([*self._install_command(prefix), *words], variables, "building", setting.on_output)
 
     def unpack(self, wheels: Sequence[Link], prefix: Path, cache: Path) -> None:
         argv = [*self._install_command(prefix), "--no-index", *(str(wheel.path) for wheel in wheels)]

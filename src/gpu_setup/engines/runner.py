@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_setup import process, text
+from gpu_setup.engines.base import BuildFailure
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.errors import GpuSetupError, InstallError, NetworkError, ResolutionError, no_space
 from gpu_setup.model import EngineName
 
 TIME_LIMIT = 4 * 3600.0  # a requirement may compile CUDA kernels
+_LONGEST_OUTPUT = 200_000
 
 # Neither engine has an exit code for each kind of failure, so the kind is read from its words. If those change, a
 # failure becomes a plain engine-failed with the engine's own message; it never becomes a success.
@@ -21,6 +23,13 @@ _LONG_PATH = r"(WinError|os error) 206\b|enable-long-paths"
 _WRONG_HASH = r"(?i)hash mismatch|do not match the hashes"
 _NETWORK = r"Failed to fetch|error sending request|Request failed|Retrying \(Retry|Could not fetch URL|network timeout"
 _CONFLICT = r"No solution found|ResolutionImpossible|No matching distribution|conflicting dependencies"
+_FAILED_BUILD = r"Failed to (?:download and )?build `([^`]+)`"
+_FAILED_STEP = (
+    r"(?s).*\n\s*(?:Collecting|Processing|Obtaining|Using cached|Downloading) (\S+).*subprocess-exited-with-error"
+)
+_LACKS_TORCH = r"No module named .torch|torch==0\b"
+NO_TORCH = "torch==0"
+"""A constraint on build environments that no torch meets."""
 _CHATTER = r"(?m)^(Using (C?Python|cached)|Looking in|Processing|Collecting|WARNING: Location|Requirement already).*"
 
 
@@ -46,10 +55,12 @@ class Runner:
     def variables_without_settings(self) -> dict[str, str]:
         return {name: value for name, value in self.variables().items() if not name.startswith(("PIP_", "UV_"))}
 
-    def run(self, argv: Sequence[str], variables: Mapping[str, str], doing: str) -> process.Completed:
+    def run(
+        self, argv: Sequence[str], variables: Mapping[str, str], doing: str, watch: process.Watcher | None = None
+    ) -> process.Completed:
         """`doing` completes "uv failed while"."""
         self.before_run()
-        done = process.run(argv, TIME_LIMIT, variables, self.cancel)
+        done = process.run(argv, TIME_LIMIT, variables, self.cancel, watch)
         if done.code != 0:
             raise self._failure(done, doing)
         return done
@@ -60,7 +71,7 @@ class Runner:
         return InstallError("engine-failed", f"{self.name} failed while {doing}.", fix, evidence)
 
     def _failure(self, done: process.Completed, doing: str) -> GpuSetupError:
-        output = done.text
+        output = done.text[-_LONGEST_OUTPUT:]
         evidence = text.excerpt(re.sub(_CHATTER, "", output), 14) or done.ending
         if re.search(_NO_SPACE, output):
             return no_space(self.work, evidence)
@@ -73,6 +84,9 @@ class Runner:
         if re.search(_NETWORK, output):
             fix = "Check the network, the proxy and pip's index settings."
             return NetworkError("unreachable", f"{self.name} could not reach a package source.", fix, evidence)
+        if build := re.search(_FAILED_BUILD, output) or re.match(_FAILED_STEP, output):
+            lacks_torch = bool(re.search(_LACKS_TORCH, output))
+            return BuildFailure(self.failed(doing, evidence), build[1], lacks_torch=lacks_torch)
         if re.search(_CONFLICT, output):
             message, fix = "The requirements cannot all be met.", "Check their names, or loosen their versions."
             return ResolutionError("requirements-conflict", message, fix, evidence)

@@ -5,8 +5,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 
 from gpu_setup import files, process, serial, text
-from gpu_setup.engines.base import ExactRequirement, ResolvedPackage
-from gpu_setup.engines.runner import Runner
+from gpu_setup.engines.base import BuildSetting, ExactRequirement, ResolvedPackage
+from gpu_setup.engines.runner import NO_TORCH, Runner
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.index import tags
 from gpu_setup.index.links import Link, as_url, from_path
@@ -183,6 +183,11 @@ class Uv:
             variables.setdefault("UV_HTTP_TIMEOUT", str(max(1, round(sources.access.timeout))))
         return variables | _access_variables(sources.access)
 
+    def _for_resolving(self, sources: SourceSettings) -> dict[str, str]:
+        variables = self._variables(sources)
+        limits = [*variables.get("UV_BUILD_CONSTRAINT", "").split(), Path(self._runner.write([NO_TORCH])).as_uri()]
+        return variables | {"UV_BUILD_CONSTRAINT": " ".join(limits)}
+
     def resolve(
         self, requirements: Sequence[str], constraints: Sequence[str], sources: SourceSettings
     ) -> dict[str, ResolvedPackage]:
@@ -191,19 +196,23 @@ class Uv:
         if self._empty_for:
             return self._compile(file, self._empty_for, sources)
         words = ["--dry-run", "--output-format=json", "-r", file, *_source_flags(sources), *_policy_flags(sources)]
-        done = self._runner.run(self._command("pip", "install", *words), self._variables(sources), "resolving")
+        done = self._runner.run(self._command("pip", "install", *words), self._for_resolving(sources), "resolving")
         try:
             return parse_report(done.out)
         except ValueError as error:
             evidence = f"Its report is not understood: {error}\n{text.excerpt(done.out)}"
             raise self._runner.failed("resolving", evidence.strip()) from None
 
-    def _compile(self, file: str, python: Python, sources: SourceSettings) -> dict[str, ResolvedPackage]:
-        variables = self._variables(sources)
+    def locate(self, versions: Mapping[str, str], sources: SourceSettings) -> dict[str, ResolvedPackage]:
+        file = self._runner.write(f"{name}=={version}" for name, version in versions.items())
+        return self._compile(file, self._empty_for or self._runner.environment.python, sources, "--no-deps")
+
+    def _compile(self, file: str, python: Python, sources: SourceSettings, *flags: str) -> dict[str, ResolvedPackage]:
+        variables = self._for_resolving(sources)
         if python.platform.startswith("macos"):
             variables["MACOSX_DEPLOYMENT_TARGET"] = "{}.{}".format(*numbers(python.os_version or "15"), 0)
         lock = Path(tempfile.mkdtemp(dir=self.work), "pylock.toml")
-        words = [file, "-o", str(lock), "--no-header", *_source_flags(sources), *_policy_flags(sources)]
+        words = [file, "-o", str(lock), "--no-header", *flags, *_source_flags(sources), *_policy_flags(sources)]
         words += ["--python-platform", _platform_triple(python), "--python-version", python.version]
         self._runner.run(self._command("pip", "compile", *words), variables, "resolving")
         entries = files.read_toml(lock).get("packages", [])
@@ -213,6 +222,15 @@ class Uv:
         words = ["--no-deps", "--prefix", str(prefix), "-r", self._runner.write(requirements)]
         words += [*_source_flags(sources), *_policy_flags(sources)]
         self._runner.run(self._command("pip", "install", *words), self._variables(sources), "installing")
+
+    def build(self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: BuildSetting) -> None:
+        words = ["--no-deps", "--no-build-isolation", "--prefix", str(prefix), "-r", self._runner.write([source])]
+        words += _source_flags(replace(sources, no_cache=setting.cache is None))
+        if setting.cache:
+            words += ["--cache-dir", str(setting.cache)]
+        # uv shows a build's output only among its debugging lines, and this picks them out.
+        variables = self._variables(sources) | {"RUST_LOG": "uv_build_frontend=debug", **setting.variables}
+        self._runner.run(self._command("pip", "install", "-v", *words), variables, "building", setting.on_output)
 
     def unpack(self, wheels: Sequence[Link], prefix: Path, cache: Path) -> None:
         words = ["--no-config", "--no-index", "--no-deps", "--prefix", str(prefix), "--cache-dir", str(cache)]

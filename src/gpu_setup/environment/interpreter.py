@@ -25,6 +25,7 @@ class Environment:
     site: Path
     scripts: Path
     data: Path
+    include: Path
     import_paths: tuple[Path, ...]
     own_sites: tuple[Path, ...]
     """The folders that an installer of this environment may change."""
@@ -126,6 +127,7 @@ def describe(executable: Path, variables: Mapping[str, str]) -> Environment:
         paths["platlib"].resolve(),
         paths["scripts"].resolve(),
         paths["data"].resolve(),
+        paths["include"],
         tuple(dict.fromkeys(Path(path).resolve() for path in facts["sys_path"])),
         (paths["platlib"].resolve(), paths["purelib"].resolve()),
         facts["cache_tag"],

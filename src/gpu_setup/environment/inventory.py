@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -48,10 +48,13 @@ def _read_build(torch: Distribution, device_packages: list[str], platform: str) 
 class Inventory:
     """The environment as it was when this was made."""
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, staged: Path | None = None, leaving: Collection[str] = ()) -> None:
+        """With `staged` and `leaving`, it is the environment as it will be once that folder is swapped in."""
         self.environment = environment
         self.markers = markers(environment.python)
-        self.distributions = tuple(distributions.scan(dict.fromkeys((*environment.import_paths, environment.site))))
+        installed = distributions.scan(dict.fromkeys((*environment.import_paths, environment.site)))
+        arriving = distributions.scan([staged] if staged else [])
+        self.distributions = (*arriving, *(package for package in installed if package.name not in leaving))
         self.by_name = {package.name: package for package in reversed(self.distributions)}
         """The copy of each that an import would find."""
         self.torch = self.by_name.get("torch")
@@ -111,6 +114,12 @@ class Inventory:
     def missing(self) -> list[Requirement]:
         """What the build requires and lacks."""
         return [requirement for requirement in self._build_requirements if name_of(requirement) not in self.by_name]
+
+    @property
+    def unmet(self) -> list[Requirement]:
+        """What the build requires, and has in another version."""
+        present = [(r, self.by_name.get(name_of(r))) for r in self._build_requirements]
+        return [r for r, package in present if package and not r.specifier.contains(package.version, prereleases=True)]
 
     def needed_by_others(self, leaving: Iterable[str]) -> set[str]:
         """Those of `leaving` that another package may need, under any of its extras. torch's own do not count."""

@@ -1,16 +1,26 @@
 """Installed packages that cannot work with the installed torch, as far as their files tell."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpu_setup import files
-from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of, needs_same_cuda_minor
+from gpu_setup.catalog.packages import has_trait, name_of, needs_same_cuda_minor
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.model import Build
 from gpu_setup.text import numbers
+
+
+@dataclass(frozen=True)
+class MovedRuntime:
+    requirement: str
+    """torch's."""
+    version: str
+    movers: tuple[str, ...]
+    """The installed packages whose own requirement excludes torch's version."""
 
 
 def _flavour(companion: Distribution) -> str | None:
@@ -46,19 +56,22 @@ def companions(inventory: Inventory) -> dict[str, str]:
     return found
 
 
-def extensions(inventory: Inventory) -> list[Distribution]:
-    """Packages built on torch whose version names another CUDA major than torch's."""
-    build = inventory.build
-    if build is None or build.backend != "cuda":
-        return []
-    found = []
-    for name, package in inventory.by_name.items():
-        cuda_major = re.search(r"\+.*cu(1\d)", package.version)
-        if name in TORCH_AND_COMPANIONS or not cuda_major or (int(cuda_major[1]),) == build.toolkit[:1]:
-            continue
-        if "torch" in map(name_of, package.metadata.requires):
-            found.append(package)
-    return found
+def _excludes(package: Distribution, ours: Requirement) -> bool:
+    versions = [clause.version.removesuffix(".*") for clause in ours.specifier]
+    theirs = [other for other in package.metadata.requires if name_of(other) == name_of(ours)]
+    return any(not other.specifier.contains(version, prereleases=True) for other in theirs for version in versions)
+
+
+def moved_runtimes(inventory: Inventory) -> list[MovedRuntime]:
+    """AMD's are left out: no other framework shares them, and the default index cannot put them back."""
+    found = {}
+    for requirement in inventory.unmet:
+        name = name_of(requirement)
+        if has_trait(name, "runtime") and not has_trait(name, "vendor-index-only"):
+            others = [p for p in inventory.by_name.values() if p.name not in inventory.build_packages]
+            movers = tuple(p.name for p in others if p.may_require([name]) and _excludes(p, requirement))
+            found[name] = MovedRuntime(f"{name}{requirement.specifier}", inventory.by_name[name].version, movers)
+    return list(found.values())
 
 
 def numpy_too_new(inventory: Inventory) -> Distribution | None:

@@ -22,13 +22,18 @@ class State:
     mirror: str | None = None
     links: tuple[str, ...] = ()
     """Where the wheels came from, without credentials."""
+    limits: tuple[str, ...] = ()
+    """The pin's ceilings for other projects of torch's index, whose wheels are among `links`."""
 
     @property
     def flavour(self) -> str:
         return self.torch.partition("+")[2] or "cpu"
 
     def dumps(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n"
+        fields = asdict(self)
+        if not self.limits:  # so that a file from before this field is not rewritten
+            del fields["limits"]
+        return json.dumps({"format": FORMAT, **fields}, indent=1) + "\n"
 
 
 def read(environment: Environment) -> State | None:

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from gpu_setup import text
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
-from gpu_setup.export.recipe import Recipe
+from gpu_setup.export.recipe import Part, Recipe
 
 
 def comment(words: str) -> str:
@@ -16,12 +16,17 @@ def _url(place: str) -> str:
     return quote(text.without_userinfo(place), safe="%/:=&?~+!,@[]\\")
 
 
-def _pages(recipe: Recipe) -> list[str]:
-    return list(dict.fromkeys(part.page for part in recipe.parts if part.page))
+def _pages(parts: Sequence[Part]) -> list[str]:
+    return list(dict.fromkeys(part.page for part in parts if part.page and not part.page.endswith(".whl")))
+
+
+def _find_links(parts: Sequence[Part]) -> list[str]:
+    return [word for page in _pages(parts) for word in ("-f", page)]
 
 
 def command(recipe: Recipe, arguments: Sequence[str]) -> str:
     """`arguments` are the user's others, as given. Those never meet the vendor's index, whose copies are stale."""
+    arguments = [*arguments, *(part.requirement for part in recipe.beside), *_find_links(recipe.beside)]
     pins = [*(part.requirement for part in recipe.parts if part.name in TORCH_AND_COMPANIONS), *recipe.constraints]
     if (
         recipe.index_url
@@ -31,9 +36,7 @@ def command(recipe: Recipe, arguments: Sequence[str]) -> str:
     ):
         first = text.command(["pip", "install", *pins, "--index-url", recipe.index_url])
         return f"{first} && {text.command(['pip', 'install', pins[0], *arguments])}" if arguments else first
-    return text.command(
-        ["pip", "install", *pins, *arguments, *(word for page in _pages(recipe) for word in ("-f", page))]
-    )
+    return text.command(["pip", "install", *pins, *arguments, *_find_links(recipe.parts)])
 
 
 def requirements(recipe: Recipe) -> str:
@@ -46,9 +49,10 @@ def requirements(recipe: Recipe) -> str:
     if recipe.needs_whole_index and recipe.index_url:
         lines.append(f"--extra-index-url {_url(recipe.index_url)}")
     else:
-        lines += [f"--find-links {_url(page)}" for page in _pages(recipe)]
+        lines += [f"--find-links {_url(page)}" for page in _pages(recipe.parts)]
+    lines += [f"--find-links {_url(page)}" for page in _pages(recipe.beside) if page not in _pages(recipe.parts)]
     lines += [
-        *(part.requirement for part in recipe.parts),
+        *(part.requirement for part in (*recipe.parts, *recipe.beside)),
         *recipe.constraints,
         *map(text.without_userinfo, recipe.others),
     ]

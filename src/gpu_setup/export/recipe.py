@@ -12,10 +12,12 @@ class Part:
     version: str
     extras: tuple[str, ...] = ()
     page: str | None = None
-    """The listing that has it, unless the default index does."""
+    """The listing that has it, or its own address, unless the default index does."""
 
     @property
     def requirement(self) -> str:
+        if self.page and self.page.endswith(".whl"):
+            return f"{self.name} @ {self.page}"
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
         return f"{self.name}{extras}=={self.version}"
 
@@ -35,6 +37,8 @@ class Recipe:
     """False when made from the catalog alone, which does not know the vendor packages."""
     others: tuple[str, ...] = ()
     """The user's other requirements."""
+    beside: tuple[Part, ...] = ()
+    """Packages beside the build that work with it only in this version, or from this listing."""
     variables: dict[str, str] = field(default_factory=dict)
     serves: str = "the CPU"
 

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpu_setup import text
 from gpu_setup.catalog import known
@@ -28,10 +29,11 @@ def _requirement(part: Part, recipe: Recipe) -> str:
     """uv locks for every platform and Python at once, so each line says where its wheel exists."""
     where = [f"python_version >= '{_oldest_python(recipe.build)}'"]
     if recipe.build.flavour == "cpu":  # the same index has the macOS wheel, which carries no +cpu
-        part = Part(part.name, part.version.removesuffix("+cpu"), part.extras)
+        part = Part(part.name, part.version.removesuffix("+cpu"), part.extras, part.page)
     else:
         where.append(f"sys_platform == '{_SYSTEMS[recipe.python.platform.partition('_')[0]]}'")
-    return f"{part.requirement}; {' and '.join(where)}"
+    separator = " ; " if " @ " in part.requirement else "; "  # a semicolon may be part of a URL
+    return part.requirement + separator + " and ".join(where)
 
 
 def _index_table(name: str, url: str, recipe: Recipe) -> list[str]:
@@ -56,11 +58,20 @@ def tables(recipes: Sequence[Recipe]) -> str:
     for recipe in recipes:
         extra = _extra_name(recipe, recipes)
         notes[extra] += [f"for {recipe.serves}", *(f"run it with {n}={v}" for n, v in recipe.variables.items())]
-        extras[extra] += [*(_requirement(part, recipe) for part in recipe.parts), *recipe.constraints]
+        extras[extra] += [
+            *(_requirement(part, recipe) for part in (*recipe.parts, *recipe.beside)),
+            *recipe.constraints,
+        ]
         if recipe.index_url:
             indexes[extra] = _index_table(f"torch-{extra}", recipe.index_url, recipe)
             for part in (part for part in recipe.parts if part.page):
                 sources[part.name][extra] = f'{{ index = "torch-{extra}", extra = "{extra}" }}'
+        for part in (part for part in recipe.beside if part.page and not part.page.endswith(".whl")):
+            name = f"torch-{extra}"
+            if not (recipe.index_url and part.page and part.page.startswith(recipe.index_url)):
+                name = f"{part.name}-{extra}"
+                indexes[name] = _index_table(name, part.page or "", replace(recipe, flat=True, complete=True))
+            sources[part.name][extra] = f'{{ index = "{name}", extra = "{extra}" }}'
     lines = [
         comment("Written by gpu-setup. Merge it into pyproject.toml; then: uv sync --extra NAME, uv run --extra NAME.")
     ]

@@ -75,7 +75,8 @@ def _by_name(spec: str) -> Gpu:
     gpus = recent or list(by_arch.values())
     if len(gpus) > 1:
         choices = "; ".join(f"{gpu.label}, {gpu.pci_id}" for gpu in gpus[:8])
-        raise UsageError("gpu-ambiguous", f"{spec!r} names different GPUs: {choices}.", "Give the full name or id.")
+        fix = f"Give the full name, or the id, as in --gpu {gpus[0].pci_id}."
+        raise UsageError("gpu-ambiguous", f"{spec!r} names different GPUs: {choices}.", fix)
     return gpus[0]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpu_setup import files, journal
 from gpu_setup.errors import InputError
 
-_PARTS = ("wheels", "notes", "bytecode", "unpacked", "tmp")
+_PARTS = ("wheels", "notes", "bytecode", "unpacked", "builds", "tmp")
 
 
 def default_folder() -> Path:

@@ -16,6 +16,20 @@ class NoRange(Exception):
     """The server sends whole files only."""
 
 
+def fetch(client: Client, url: str, start: int, end: int, failures: int = 0) -> bytes:
+    response = client.open(url, RAW | {"Range": f"bytes={start}-{end - 1}"})
+    if response.status_code != 206 or not re.match(f"bytes {start}-", response.headers.get("Content-Range", "")):
+        response.close()
+        raise NoRange
+    try:
+        return client.read(response, MAX_READ)
+    except NetworkError as error:
+        if error.code != "unreachable" or failures + 1 == ATTEMPTS:
+            raise
+    client.pause(backoff(failures))
+    return fetch(client, url, start, end, failures + 1)
+
+
 class _RangeFile(io.RawIOBase):
     def __init__(self, client: Client, url: str, size: int) -> None:
         self._client, self._url, self._size = client, url, size
@@ -29,19 +43,6 @@ class _RangeFile(io.RawIOBase):
         self._position = max(0, offset + (0, self._position, self._size)[whence])
         return self._position
 
-    def _fetch(self, start: int, end: int, failures: int = 0) -> bytes:
-        response = self._client.open(self._url, RAW | {"Range": f"bytes={start}-{end - 1}"})
-        if response.status_code != 206 or not re.match(f"bytes {start}-", response.headers.get("Content-Range", "")):
-            response.close()
-            raise NoRange
-        try:
-            return self._client.read(response, MAX_READ)
-        except NetworkError as error:
-            if error.code != "unreachable" or failures + 1 == ATTEMPTS:
-                raise
-        self._client.pause(backoff(failures))
-        return self._fetch(start, end, failures + 1)
-
     def read(self, size: int = -1) -> bytes:
         start = self._position
         end = self._size if size < 0 else min(self._size, start + size)
@@ -49,7 +50,7 @@ class _RangeFile(io.RawIOBase):
             return b""
         if not (self._start <= start and end <= self._start + len(self._held)):
             self._start = min(start, max(0, self._size - _AHEAD))  # zipfile reads the tail backwards
-            self._held = self._fetch(self._start, min(self._size, max(end, start + _AHEAD)))
+            self._held = fetch(self._client, self._url, self._start, min(self._size, max(end, start + _AHEAD)))
         self._position = end
         return self._held[start - self._start : end - self._start]
 

@@ -17,6 +17,7 @@ from gpu_setup.index import cache, remote_zip
 from gpu_setup.index.client import Client
 from gpu_setup.index.links import Link
 from gpu_setup.index.transfer import CONNECTIONS, Remote, Transfer, describe
+from gpu_setup.index.zip_member import Fetch
 from gpu_setup.model import Event
 from gpu_setup.progress import Reporter
 
@@ -167,6 +168,19 @@ class Store:
         except BAD_ZIP:
             raise damaged(link, "it is not a whole zip archive") from None
 
+    def ranges(self, link: Link) -> Fetch:
+        """Reads parts of the file, from its source unless there is a copy here."""
+        path = self.local_copy(link)
+
+        def fetch(start: int, end: int) -> bytes:
+            if path is None:
+                return remote_zip.fetch(self.client, self.remote(link).url, start, min(end, self.size(link)))
+            with open(path, "rb") as file:
+                file.seek(start)
+                return file.read(end - start)
+
+        return fetch
+
     def _metadata_file(self, link: Link) -> str | None:
         for url in link.urls if link.has_metadata and not link.path else ():
             with contextlib.suppress(NetworkError), self.client.open(f"{url}.metadata") as response:
@@ -176,8 +190,8 @@ class Store:
                         return body
         return None
 
-    def _metadata_in_wheel(self, link: Link) -> str:
-        if not self.local_copy(link):
+    def _metadata_in_wheel(self, link: Link, *, may_download: bool) -> str:
+        if may_download and not self.local_copy(link):
             remote = self.remote(link)
             # The file is needed next anyway: below these sizes, fetching it costs less than asking twice.
             if (remote.size or 0) < (1 << 20 if remote.ranges else 64 << 20):
@@ -185,6 +199,8 @@ class Store:
         try:
             archive = self.peek(link)
         except remote_zip.NoRange:
+            if not may_download:
+                raise
             archive = zipfile.ZipFile(self.get(link))
         try:
             with archive:
@@ -192,12 +208,12 @@ class Store:
         except BAD_ZIP:
             raise damaged(link, "its metadata cannot be unpacked") from None
 
-    def metadata(self, link: Link) -> Metadata:
-        """A wheel's METADATA, by the cheapest way that the source allows."""
+    def metadata(self, link: Link, *, may_download: bool = True) -> Metadata:
+        """A wheel's METADATA, by the cheapest way that the source allows. Raises NoRange if that is forbidden."""
         note = link.sha256 and f"{link.sha256[:32]}.metadata"
         if note and (remembered := self.cache.recall(note)):
             return metadata.parse(remembered)
-        found = self._metadata_file(link) or self._metadata_in_wheel(link)
+        found = self._metadata_file(link) or self._metadata_in_wheel(link, may_download=may_download)
         if not found:
             raise damaged(link, "it has no METADATA")
         if note:

@@ -53,6 +53,7 @@ class Options:
     no_verify: bool = False
     require_gpu: bool = False
     no_pin: bool = False
+    strict: bool = False
 
     def __post_init__(self) -> None:
         for name in ("packages", "requirements", "constraints", "gpu", "machine", "find_links"):
@@ -84,11 +85,11 @@ class Options:
 
     @property
     def target_flags(self) -> list[str]:
-        """The flags that make another command mean the same machine and environment."""
+        """The flags that make another command mean the same machine."""
         flags = ["--cpu"] if self.cpu else []
-        for name, value in (("--backend", self.backend), ("--driver", self.driver), ("--python", self.python)):
+        for name, value in (("--backend", self.backend), ("--driver", self.driver)):
             if value:
-                flags += [name, os.fspath(value)]
+                flags += [name, value]
         for name, values in (("--gpu", self.gpu), ("--machine", self.machine)):
             for item in values:
                 flags += [name, os.fspath(item)]

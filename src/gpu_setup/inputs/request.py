@@ -49,6 +49,7 @@ class Request:
     verify: bool
     require_gpu: bool
     pin: bool
+    strict: bool
 
     @property
     def has_no_source(self) -> bool:
@@ -148,4 +149,5 @@ def read_request(options: Options, environment: Environment, python: Python) -> 
         verify=not options.no_verify,
         require_gpu=options.require_gpu,
         pin=not options.no_pin,
+        strict=options.strict,
     )

@@ -28,6 +28,7 @@ _SHORT = {"-r": "requirement", "-c": "constraint", "-e": "editable", "-i": "inde
 _FLAGS = ("no-index", "pre", "prefer-binary", "require-hashes")
 _VALUED = ("index-url", "extra-index-url", "find-links", "trusted-host", "no-binary", "only-binary", "use-feature")
 _PATH_OR_URL = re.compile(r"[\w+]+://|file:|[.~/\\]|[A-Za-z]:[/\\]|[^\s<>=;@]+([/\\]|\.(whl|zip|tar\.gz)\b)")
+_DIRECT = re.compile(r"""(-e\s+)?(["']?)([\w.-]+\s+@\s+)?(?P<location>.+?)(\[(?P<extras>[\w.,\s-]*)\])?\2(\s*;\s.*)?""")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,22 @@ class RequirementLine:
     def is_direct(self) -> bool:
         """Whether it names a path or URL instead of leaving that to an index."""
         return self.requirement is None or self.requirement.url is not None
+
+    @property
+    def location(self) -> str:
+        """That path or URL, or ""."""
+        return (self.requirement.url or "") if self.requirement else self._parts["location"]
+
+    @property
+    def extras(self) -> frozenset[str]:
+        if self.requirement:
+            return frozenset(self.requirement.extras)
+        return frozenset(re.findall(r"[\w.-]+", self._parts["extras"] or ""))
+
+    @property
+    def _parts(self) -> dict[str, str]:
+        found = _DIRECT.fullmatch(self.text)
+        return found.groupdict() if found else {"location": "", "extras": ""}
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ def _check(machine: Machine) -> None:
         if gpu.arch is not None and not re.fullmatch(_ARCH.get(gpu.vendor, r"[\w-]+"), gpu.arch):
             raise ValueError(f"{gpu.arch!r} is not an architecture of {gpu.vendor}")
     driver = machine.nvidia
-    for version in (driver.version, driver.library_version, machine.glibc, machine.python_version, machine.jetson):
+    python = machine.python_version and machine.python_version.removesuffix("t")
+    for version in (driver.version, driver.library_version, machine.glibc, python, machine.jetson):
         if version is not None and not re.fullmatch(r"\d{1,6}(\.\d{1,6})*", version):
             raise ValueError(f"{version!r} is not a version")
 

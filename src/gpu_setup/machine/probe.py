@@ -15,6 +15,11 @@ _VARIABLES = re.compile(
 )
 
 
+def _is_free_threaded() -> bool:
+    """sysconfig says so too, but is slow to import."""
+    return "free-threading" in sys.version
+
+
 def _intel(host: Host, machine: Machine, gpu: Gpu) -> Gpu:
     if gpu.vendor != "intel" or gpu.kernel_driver not in ("i915", "xe"):
         return gpu
@@ -42,7 +47,7 @@ def _system(tools: Tools) -> Machine:
         host.os,
         host.arch,
         (),
-        python_version="{}.{}".format(*sys.version_info),
+        python_version="{}.{}".format(*sys.version_info) + ("t" if _is_free_threaded() else ""),
         variables={name: value for name, value in sorted(host.variables.items()) if _VARIABLES.fullmatch(name)},
     )
     if host.os == "windows":

@@ -1,8 +1,9 @@
-"""What a machine offers beyond torch: OpenCL, and the headers that compiling an extension needs."""
+"""What a machine offers beyond torch: OpenCL, and what compiling needs."""
 
 import re
 from dataclasses import dataclass
 
+from gpu_setup.machine.compilers import Compilers
 from gpu_setup.machine.host import Host
 from gpu_setup.machine.tools import Tools
 
@@ -21,6 +22,8 @@ class Toolchain:
     """None when clinfo is missing or gave no answer."""
     cuda_headers: str | None = None
     hip_headers: str | None = None
+    has_c_compiler: bool = True
+    has_cxx_compiler: bool = True
 
 
 def parse_clinfo(text: str) -> tuple[OpenClPlatform, ...]:
@@ -44,7 +47,7 @@ def _header(host: Host, variables: tuple[str, ...], roots: tuple[str, ...], name
 
 
 def probe(host: Host) -> Toolchain:
-    opencl = None
+    opencl, compilers = None, Compilers(host)
     if clinfo := host.tool("clinfo"):
         done = Tools(host).run("clinfo", [clinfo])
         opencl = parse_clinfo(done.out) if "Number of platforms" in done.out else None
@@ -52,4 +55,6 @@ def probe(host: Host) -> Toolchain:
         opencl,
         _header(host, ("CUDA_HOME", "CUDA_PATH"), ("/usr/local/cuda", "/opt/cuda", "/usr"), "cuda_runtime.h"),
         _header(host, ("ROCM_PATH", "HIP_PATH"), ("/opt/rocm", "/usr"), "hip/hip_runtime.h"),
+        compilers.has_c,
+        compilers.has_cxx,
     )

@@ -2,7 +2,17 @@
 
 from gpu_setup.model.build import VENDOR_BACKENDS, Backend, Build, Channel, EngineName, Python
 from gpu_setup.model.machine import DeviceNode, Evidence, Gpu, Machine, NvidiaDriver, Vendor
-from gpu_setup.model.report import Benchmark, DeviceCheck, Event, Finding, Progress, Severity, Speed, Verification
+from gpu_setup.model.report import (
+    Benchmark,
+    DeviceCheck,
+    Event,
+    Finding,
+    PackageCheck,
+    Progress,
+    Severity,
+    Speed,
+    Verification,
+)
 
 __all__ = [
     "VENDOR_BACKENDS",
@@ -19,6 +29,7 @@ __all__ = [
     "Gpu",
     "Machine",
     "NvidiaDriver",
+    "PackageCheck",
     "Progress",
     "Python",
     "Severity",

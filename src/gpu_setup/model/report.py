@@ -35,6 +35,8 @@ class Finding:
     fix: str = ""
     fixable: bool = False
     """Whether `doctor --fix` can apply the fix."""
+    packages: tuple[str, ...] = ()
+    """The packages beside torch that it is about, as `doctor --fix` would pass them to `install`."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,22 @@ class DeviceCheck:
 
 
 @dataclass(frozen=True)
+class PackageCheck:
+    name: str
+    version: str
+    status: CheckStatus
+    """It is "unavailable" when it could not be tried without a GPU."""
+    kind: Literal["call", "load"]
+    """Whether its smallest real call was made, or only its compiled part loaded."""
+    device: str = "cpu"
+    detail: str = ""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status not in ("ok", "unavailable")
+
+
+@dataclass(frozen=True)
 class Speed:
     """Samples a second; `*_with_copies` includes moving each batch to the device and the result back."""
 
@@ -61,6 +79,7 @@ class Speed:
     inference: float
     training_with_copies: float
     inference_with_copies: float
+    batch: int = 64
 
 
 @dataclass(frozen=True)
@@ -76,9 +95,15 @@ class Verification:
     torch: str | None
     devices: tuple[DeviceCheck, ...]
     """The CPU first, then each GPU."""
+    packages: tuple[PackageCheck, ...] = ()
+    features: tuple[DeviceCheck, ...] = ()
+    """Those of `verify --full`, each named by its `step`."""
+    system_libraries: tuple[str, ...] = ()
+    """The GPU libraries that torch loaded from outside the environment, the driver's aside."""
 
     @property
     def ok(self) -> bool:
+        """Whether torch itself passed on every device."""
         return self.failure is None
 
     @property

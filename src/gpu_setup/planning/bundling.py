@@ -11,39 +11,51 @@ from gpu_setup.index.bundle import Manifest
 from gpu_setup.index.index import Index
 from gpu_setup.index.links import Link
 from gpu_setup.inputs.requirements import Requirements
+from gpu_setup.inputs.requirements_file import RequirementLine
 from gpu_setup.planning.completeness import check_complete
 from gpu_setup.planning.resolution import Resolution
-from gpu_setup.planning.solver import Solver
+from gpu_setup.planning.solver import fallback_index
 from gpu_setup.tasks import parallel
 from gpu_setup.transaction import disk_space
 
 
 def _files(resolution: Resolution) -> list[Link]:
     others = resolution.other_packages
+    if on_torch := [name for name, source in resolution.source_packages.items() if source.tree.uses_torch]:
+        message = (
+            f"{text.series(on_torch)} has no wheel for torch {resolution.build.name}, and must be built against it."
+        )
+        fix = "Beside that torch, run `pip wheel --no-build-isolation --no-deps` on it; then pass --find-links."
+        raise ResolutionError("no-wheel", message, fix)
     if without_file := [name for name, package in others.items() if not package.link]:
         message = f"{text.series(without_file)} comes from a folder or repository, or has no file for this platform."
         raise ResolutionError(
             "no-wheel", message, "Build it with `pip wheel`, and ask for it by name with --find-links."
         )
-    build_files = [package.link for package in resolution.build_packages.values()]
+    build_files = [package.link for package in resolution.own_packages.values()]
     return [*build_files, *(package.link for package in others.values() if package.link)]
 
 
-def _wheel(link: Link, solver: Solver) -> Path:
+def _wheel(link: Link, resolution: Resolution, requirements: Requirements, index: Index, engine: Engine) -> Path:
     """The file, or the wheel built from it."""
-    path = solver.index.store.get(link)
-    if not solver.requirements.allows_hash_of(links.from_path(path)):
+    python = resolution.target.python
+    path = index.store.get(link)
+    if not requirements.allows_hash_of(links.from_path(path)):
         message = f"{link.filename} does not match its hash in the requirements."
         raise InputError("hash-mismatch", message, "Check the hashes.")
     if link.is_wheel:
         return path
-    folder = Path(tempfile.mkdtemp(dir=solver.engine.work))
-    solver.build_wheel(path, folder)
+    folder = Path(tempfile.mkdtemp(dir=engine.work))
+    engine.build_wheel(path, folder, index.engine_settings(fallback_index(resolution.source)))
     built = next(folder.glob("*.whl"))
-    if not tags.installable([links.from_path(built)], solver.python):
-        message = f"{link.filename} has no wheel, and building it here gives none for {solver.python.platform}."
+    if not tags.installable([links.from_path(built)], python):
+        message = f"{link.filename} has no wheel, and building it here gives none for {python.platform}."
         raise ResolutionError("no-wheel", message, "Build its wheel on such a machine, and pass --find-links.")
     return built
+
+
+def _with_extras(line: RequirementLine) -> str:
+    return f"{line.name}[{','.join(sorted(line.extras))}]" if line.extras else line.name or ""
 
 
 def write_bundle(
@@ -54,15 +66,17 @@ def write_bundle(
     folder.mkdir(parents=True, exist_ok=True)
     if to_fetch := disk_space.check_for_download(index.store, files, folder):
         index.store.reporter.step("Fetch", text.size(to_fetch))
-    solver = Solver(engine, index, requirements, python, resolution.source)
-    wheels = parallel(lambda link: _wheel(link, solver), files, 4)
+    wheels = parallel(lambda link: _wheel(link, resolution, requirements, index, engine), files, 4)
     manifest = Manifest(
         torch=resolution.build.name,
         platform=python.platform,
         python=python.abi,
         files=bundle.describe(wheels),
         gpus=tuple(dict.fromkeys(gpu.label for gpu in resolution.constraints.selection.gpus)),
-        requirements=(*sorted(resolution.companions), *(line.name for line in requirements.others if line.name)),
+        requirements=(
+            *sorted(resolution.companions),
+            *(_with_extras(line) for line in requirements.others if line.name),
+        ),
     )
     bundle.write(folder, manifest, wheels)
     return manifest

@@ -31,7 +31,7 @@ def check_complete(resolution: Resolution, requirements: Requirements, import_pa
     """Each requirement that names a package must be in the resolution, or be met below `import_paths` already."""
     missing = []
     for line in requirements.others:
-        if line.project is None or line.project in resolution.versions:
+        if line.project is None or line.project in resolution.versions or line.project in resolution.left_out:
             continue
         # The build's own triton stands in for any other.
         if not has_trait(line.project, "triton") and not _is_installed(line, import_paths):

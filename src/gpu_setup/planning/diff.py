@@ -1,10 +1,13 @@
 """What a resolution means for one environment."""
 
-from gpu_setup.engines.base import ExactRequirement
+from collections.abc import Mapping
+
+from gpu_setup.engines.base import ExactRequirement, ResolvedPackage
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.request import Request
 from gpu_setup.inputs.requirements import Requirements
-from gpu_setup.planning import record
+from gpu_setup.machine.compilers import Compilers
+from gpu_setup.planning import builds
 from gpu_setup.planning.assess import Assessment, Replace, check_replaceable
 from gpu_setup.planning.completeness import check_complete
 from gpu_setup.planning.resolution import Resolution
@@ -21,9 +24,16 @@ def hook_source(resolution: Resolution, inventory: Inventory) -> str:
     return hook.wanted(resolution.fit, resolution.constraints).source
 
 
-def _by_version(resolution: Resolution, requirements: Requirements) -> dict[str, ExactRequirement | None]:
-    exact: dict[str, ExactRequirement | None] = dict.fromkeys(resolution.other_packages)
-    for name, package in resolution.other_packages.items():
+def _for_engine(resolution: Resolution) -> dict[str, ResolvedPackage]:
+    building = resolution.source_packages
+    return {name: package for name, package in resolution.other_packages.items() if name not in building}
+
+
+def _by_version(
+    packages: Mapping[str, ResolvedPackage], requirements: Requirements
+) -> dict[str, ExactRequirement | None]:
+    exact: dict[str, ExactRequirement | None] = dict.fromkeys(packages)
+    for name, package in packages.items():
         if package.version:
             hashes = requirements.hashed[name].hashes if name in requirements.hashed else ()
             exact[name] = ExactRequirement(f"{name}=={package.version}", hashes)
@@ -32,16 +42,19 @@ def _by_version(resolution: Resolution, requirements: Requirements) -> dict[str,
 
 def _by_path_or_url(resolution: Resolution, requirements: Requirements) -> tuple[ExactRequirement, ...]:
     """A folder does not say which package it holds, so all of them go when any package without a version does."""
-    packages = resolution.other_packages
+    packages = _for_engine(resolution)
+    built = {source.line for source in resolution.source_packages.values()}
     any_lacks_version = any(package.version is None for package in packages.values())
     direct = []
     for line in (*requirements.others, *requirements.constraints):
-        if line.is_direct and (line.project in packages if line.project else any_lacks_version):
+        if line.is_direct and line not in built and (line.project in packages if line.project else any_lacks_version):
             direct.append(ExactRequirement(line.text, line.hashes))
     return tuple(direct)
 
 
-def diff(resolution: Resolution, current: Assessment, inventory: Inventory, request: Request) -> Changes:
+def diff(
+    resolution: Resolution, current: Assessment, inventory: Inventory, request: Request, compilers: Compilers
+) -> Changes:
     asked = request.requirements
     check_complete(resolution, asked, inventory.environment.import_paths)
     obsolete: frozenset[str] = frozenset()
@@ -50,14 +63,16 @@ def diff(resolution: Resolution, current: Assessment, inventory: Inventory, requ
         obsolete = frozenset(inventory.build_packages) - asked.other_names
     wanted_hook = hook_source(resolution, inventory)
     return Changes(
-        wheels=tuple(package.link for package in resolution.build_packages.values()),
-        packages=_by_version(resolution, asked),
+        wheels=tuple(package.link for package in resolution.own_packages.values()),
+        packages=_by_version(_for_engine(resolution), asked),
         direct=_by_path_or_url(resolution, asked),
         fallback_index=fallback_index(resolution.source),
+        builds=builds.of(resolution, asked, compilers),
+        remove=resolution.displaced,
         obsolete=obsolete,
+        loaded=current.inputs.survey.loaded_runtimes if obsolete and current.inputs.survey else frozenset(),
         hook=wanted_hook,
         hook_differs=wanted_hook != hook.installed(inventory.environment.site),
-        files=record.changed_files(resolution, inventory, request),
         cache_is_suspect=isinstance(current, Replace) and current.reason in ("damaged", "fails-to-run", "reinstall"),
         precompile=request.verify,
     )

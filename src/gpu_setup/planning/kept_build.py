@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, constraints_of
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, constraints_of, has_trait
 from gpu_setup.environment import mismatches
+from gpu_setup.environment.distributions import Distribution
 from gpu_setup.inputs.request import Request
 from gpu_setup.planning import source_order
 from gpu_setup.planning.assess import Keep
-from gpu_setup.planning.resolution import BuildPackage, Resolution
+from gpu_setup.planning.resolution import BuildPackage, EngineInput, Resolution
 from gpu_setup.planning.solver import Preresolution, Solver
 from gpu_setup.planning.vendor_resolver import Unavailable, VendorResolver
 from gpu_setup.selection.reasons import Rejection
+from gpu_setup.survey import Survey
 
 
 def as_it_is(current: Keep) -> Resolution:
@@ -28,7 +30,9 @@ def as_it_is(current: Keep) -> Resolution:
 
 def companions_to_install(current: Keep) -> set[str]:
     """Those that are missing, of a version that was not asked for, or made for another torch."""
-    names = set(mismatches.companions(current.inventory))
+    names, survey = set(mismatches.companions(current.inventory)), current.inputs.survey
+    if survey and current.inventory.companions:
+        names |= survey.companions_lacking_symbols.keys()
     for name in current.inputs.companions:
         installed, specifier = current.inventory.by_name.get(name), current.inputs.requirements.specifier(name)
         if installed is None or not specifier.contains(installed.version, prereleases=True):
@@ -41,9 +45,10 @@ def _companion_packages(
 ) -> dict[str, BuildPackage]:
     """The companions, and those of the vendor packages under them that are not installed already."""
     inputs, versions = current.inputs, {name: package.version for name, package in current.inventory.by_name.items()}
+    survey = inputs.survey or Survey(current.inventory)
     sources = source_order.for_build(current.fit.build, None, request, inputs.mirror, solver.index)
     vendor_resolver = VendorResolver(current.fit, inputs.target.python, sources, solver, preresolution.companions)
-    packages = vendor_resolver.resolve_companions(versions["torch"], companions)
+    packages = vendor_resolver.resolve_companions(versions["torch"], companions, lambda: survey.symbols)
     return {name: p for name, p in packages.items() if name in companions or versions.get(name) != p.version}
 
 
@@ -58,6 +63,13 @@ def _more_requirements(current: Keep, adding: Mapping[str, BuildPackage]) -> lis
     return requirements
 
 
+def _pins(staying: Mapping[str, Distribution], current: Keep) -> tuple[str, ...]:
+    """An engine would move a runtime under torch for another framework's sake. Only the user may, by naming it."""
+    named = current.inputs.requirements.other_names
+    held = [name for name in staying if name in TORCH_AND_COMPANIONS or has_trait(name, "runtime")]
+    return tuple(f"{name}=={staying[name].version}" for name in held if name not in named)
+
+
 def with_additions(request: Request, current: Keep, solver: Solver) -> Resolution:
     """Raises Unavailable or ResolutionError when the request cannot be met beside this torch."""
     build = current.fit.build
@@ -67,12 +79,13 @@ def with_additions(request: Request, current: Keep, solver: Solver) -> Resolutio
     companions = companions_to_install(current) | set(preresolution.companions)
     adding = _companion_packages(companions, current, preresolution, request, solver)
     staying = {name: package for name, package in current.inventory.build_packages.items() if name not in adding}
-    pins = [f"{name}=={package.version}" for name, package in staying.items() if name in TORCH_AND_COMPANIONS]
-    others = solver.resolve(adding, _more_requirements(current, adding), pins, staying)
+    given = EngineInput(tuple(_more_requirements(current, adding)), _pins(staying, current), tuple(staying))
+    others = solver.resolve(adding, given, {})
     return replace(
         as_it_is(current),
         companions=current.inputs.companions | companions,
         build_packages=adding,
         other_packages=others,
+        engine_input=given,
         held_back=solver.held_back(others, build),
     )

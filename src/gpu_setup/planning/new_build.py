@@ -11,7 +11,7 @@ from gpu_setup.inputs.request import Request
 from gpu_setup.model import Build
 from gpu_setup.planning import source_order
 from gpu_setup.planning.candidates import find_candidates
-from gpu_setup.planning.resolution import Reason, Resolution
+from gpu_setup.planning.resolution import EngineInput, Reason, Resolution
 from gpu_setup.planning.resolver_input import ResolverInput
 from gpu_setup.planning.solver import Preresolution, Solver
 from gpu_setup.planning.vendor_resolver import Unavailable, VendorResolver
@@ -110,12 +110,14 @@ def _with_packages(
     sources = source_order.for_build(build, candidate.source, request, inputs.mirror, solver.index)
     vendor_resolver = VendorResolver(outline.fit, inputs.target.python, sources, solver, preresolution.companions)
     build_packages = vendor_resolver.resolve(candidate, {*inputs.companions, *preresolution.companions})
-    others = solver.resolve(build_packages, constraints_of(build), _versions_to_hold(build, preresolution, inputs))
+    given = EngineInput(constraints_of(build), tuple(_versions_to_hold(build, preresolution, inputs)))
+    others = solver.resolve(build_packages, given, {})
     return replace(
         outline,
         companions=frozenset(build_packages) & frozenset(COMPANIONS),
         build_packages=build_packages,
         other_packages=others,
+        engine_input=given,
         held_back=solver.held_back(others, build),
     )
 
@@ -146,11 +148,22 @@ def _ranking(remaining: Sequence[Fit], rejected: Sequence[Rejection], preresolut
     return Ranking(tuple(remaining), newest_first([*rejected, *passed_over]))
 
 
+def _within_compromises(ranking: Ranking, inputs: ResolverInput) -> tuple[list[Fit], list[Rejection]]:
+    """The builds to try, in order, and those not to."""
+    remaining, rejected = [], list(ranking.rejected)
+    for fit in sorted(ranking.fits, key=lambda fit: fit.build.name != inputs.preferred):
+        if package := inputs.ruled_out_by(fit.build):
+            rejected.append(Rejection(fit.build, "ruled-out-by-package", package=package))
+        else:
+            remaining.append(fit)
+    return remaining, rejected
+
+
 def from_sources(request: Request, inputs: ResolverInput, solver: Solver) -> Resolution:
     """The user's packages pick the release, and then its builds are tried best first."""
     candidates = find_candidates(request, inputs, solver.index)
-    constraints, rejected = candidates.constraints, list(candidates.ranking.rejected)
-    remaining = sorted(candidates.ranking.fits, key=lambda fit: fit.build.name != inputs.preferred)
+    constraints = candidates.constraints
+    remaining, rejected = _within_compromises(candidates.ranking, inputs)
     conflicts: list[ResolutionError] = []
     allowed: list[Fit] = []
     while remaining:

@@ -1,6 +1,7 @@
 """The files that remember an install and keep it in place."""
 
 import email
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ from gpu_setup.environment.inventory import Inventory
 from gpu_setup.environment.state import State
 from gpu_setup.hardware.names import spec_of
 from gpu_setup.inputs.request import Request
+from gpu_setup.planning.followers import Followers
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.transaction import pin
 
@@ -27,13 +29,16 @@ def _likely_links(resolution: Resolution, inventory: Inventory) -> list[str]:
     return links
 
 
-def _links(resolution: Resolution, inventory: Inventory, previous: State | None) -> tuple[str, ...]:
+def _links(
+    resolution: Resolution, inventory: Inventory, previous: State | None, followers: Followers
+) -> tuple[str, ...]:
     links: list[str] = []
     if previous:
         links += previous.links
     elif resolution.keeps_torch:
         links += _likely_links(resolution, inventory)
     links += [package.origin.urls[-1] for package in resolution.build_packages.values()]
+    links += followers.urls
     return tuple(dict.fromkeys(map(text.without_userinfo, links)))
 
 
@@ -48,7 +53,7 @@ def _is_pinned(resolution: Resolution, inventory: Inventory, request: Request, p
     return can_pin and not resolution.keeps_torch_untested
 
 
-def _new_state(resolution: Resolution, inventory: Inventory, request: Request) -> State:
+def _new_state(resolution: Resolution, inventory: Inventory, request: Request, followers: Followers) -> State:
     previous = inventory.state
     if not (previous and resolution.keeps_torch and previous.torch == resolution.build.name):
         previous = None
@@ -63,8 +68,20 @@ def _new_state(resolution: Resolution, inventory: Inventory, request: Request) -
         gpus=gpus,
         pinned=_is_pinned(resolution, inventory, request, previous),
         mirror=text.without_userinfo(mirror) if mirror else None,
-        links=_links(resolution, inventory, previous),
+        links=_links(resolution, inventory, previous, followers),
+        limits=previous.limits if previous else followers.limits,
     )
+
+
+def _ceilings(limits: Sequence[str], resolution: Resolution, inventory: Inventory) -> list[str]:
+    """Without those that a package which is there already exceeds."""
+    versions = {name: package.version for name, package in inventory.by_name.items()} | resolution.versions
+    ceilings = []
+    for limit in limits:
+        name, _, ceiling = limit.partition("<=")
+        if text.numbers(versions.get(name) or "") <= text.numbers(ceiling):
+            ceilings.append(limit)
+    return ceilings
 
 
 def _pins(resolution: Resolution, inventory: Inventory) -> list[str]:
@@ -79,12 +96,15 @@ def _content(path: Path) -> str | None:
     return path.read_text("utf-8", "replace") if path.exists() else None
 
 
-def changed_files(resolution: Resolution, inventory: Inventory, request: Request) -> dict[Path, str | None]:
+def changed_files(
+    resolution: Resolution, inventory: Inventory, request: Request, followers: Followers
+) -> dict[Path, str | None]:
     """Each file that must differ from what is there, with its new content; None deletes it."""
-    environment, new_state = inventory.environment, _new_state(resolution, inventory, request)
+    environment, new_state = inventory.environment, _new_state(resolution, inventory, request, followers)
     contents: dict[Path, str | None] = {environment.home / state.FILE: new_state.dumps()}
     if environment.is_venv and new_state.pinned:
-        contents |= pin.holding(environment, _pins(resolution, inventory), new_state.links)
+        pins = [*_pins(resolution, inventory), *_ceilings(new_state.limits, resolution, inventory)]
+        contents |= pin.holding(environment, pins, new_state.links)
     elif environment.is_venv:
         contents |= pin.lifted(environment)
     return {path: content for path, content in contents.items() if content != _content(path)}

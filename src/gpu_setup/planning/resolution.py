@@ -1,7 +1,7 @@
 """The outcome of resolving. An install, a dry run, a download and an export are all views of one."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from packaging.requirements import Requirement
@@ -11,10 +11,12 @@ from gpu_setup.engines.base import ResolvedPackage
 from gpu_setup.index.links import Link
 from gpu_setup.index.sources import Source
 from gpu_setup.model import Build
+from gpu_setup.planning.source_packages import SourcePackage
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.fit import Fit
 from gpu_setup.selection.installed import has_no_gpu_here
 from gpu_setup.selection.rank import Ranking
+from gpu_setup.selection.stack.model import Compromise, Conflict
 from gpu_setup.selection.target import Target
 
 Reason = Literal["newest", "restored", "installed", "installed-and-newest"]
@@ -51,6 +53,16 @@ class HeldBack:
     """The version that it would get beside another torch."""
 
 
+@dataclass(frozen=True)
+class EngineInput:
+    """What the engine is told besides the user's requirements."""
+
+    requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    staying: tuple[str, ...] = ()
+    """The installed packages of the build that stay."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Resolution:
     target: Target
@@ -66,7 +78,36 @@ class Resolution:
     build_packages: Mapping[str, BuildPackage] = field(default_factory=dict)
     """Those to install. Empty, like `other_packages`, in an answer from the catalog alone."""
     other_packages: Mapping[str, ResolvedPackage] = field(default_factory=dict)
+    engine_input: EngineInput = EngineInput()
     held_back: tuple[HeldBack, ...] = ()
+
+    chosen_wheels: Mapping[str, BuildPackage] = field(default_factory=dict)
+    """Packages beside the build whose file gpu-setup has chosen, such as their makers' one for this flavour."""
+    source_packages: Mapping[str, SourcePackage] = field(default_factory=dict)
+    """Those of `other_packages` that are to be built against this torch."""
+    additions: tuple[str, ...] = ()
+    """Runtime libraries that a package needs and does not ask for."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Packages that must not be there, each with the one that has the same files."""
+    displaced: frozenset[str] = frozenset()
+    """Those of them that are installed."""
+    compromises: tuple[Compromise, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()
+    """What is known against the packages that nothing makes work."""
+
+    def without(self, left_out: Mapping[str, str], installed: Collection[str]) -> "Resolution":
+        left_out = {**self.left_out, **left_out}
+        return replace(
+            self,
+            other_packages={name: package for name, package in self.other_packages.items() if name not in left_out},
+            left_out=left_out,
+            displaced=frozenset(name for name in left_out if name in installed),
+        )
+
+    @property
+    def own_packages(self) -> dict[str, BuildPackage]:
+        """Those whose files gpu-setup fetches itself, torch first."""
+        return {**self.build_packages, **self.chosen_wheels}
 
     @property
     def build(self) -> Build:
@@ -90,5 +131,5 @@ class Resolution:
     @property
     def versions(self) -> dict[str, str | None]:
         """Every package to install."""
-        of_build = {name: package.version for name, package in self.build_packages.items()}
-        return of_build | {name: package.version for name, package in self.other_packages.items()}
+        own = {name: package.version for name, package in self.own_packages.items()}
+        return own | {name: package.version for name, package in self.other_packages.items()}

@@ -1,18 +1,30 @@
 """The resolving stage: from a request and an assessment to every package and file."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from packaging.version import Version
 
+from gpu_setup.catalog import known
 from gpu_setup.engines.base import Engine
 from gpu_setup.errors import ResolutionError
 from gpu_setup.index.index import Index
 from gpu_setup.inputs.request import Request
-from gpu_setup.planning import kept_build, new_build
+from gpu_setup.machine.compilers import Compilers
+from gpu_setup.machine.host import Host
+from gpu_setup.planning import followers, kept_build, new_build
 from gpu_setup.planning.assess import Assessment, Keep
+from gpu_setup.planning.followers import Followers
 from gpu_setup.planning.resolution import Resolution
+from gpu_setup.planning.resolver_input import ResolverInput
 from gpu_setup.planning.solver import Solver
+from gpu_setup.planning.source_packages import SourcePackages
+from gpu_setup.planning.stack.examiner import Examiner
+from gpu_setup.planning.stack.makers import Makers
+from gpu_setup.planning.stack.search import Freedom, Search
 from gpu_setup.planning.vendor_resolver import Unavailable
+from gpu_setup.selection.rank import rank
+from gpu_setup.selection.stack.model import Compromise
 
 
 def _kept_unless_outdone(kept: Resolution, newest: Resolution) -> Resolution:
@@ -38,12 +50,54 @@ def _starting_from_installed(request: Request, current: Keep, solver: Solver) ->
     return kept
 
 
-def resolve(request: Request, current: Assessment, index: Index, engine: Engine) -> Resolution:
-    inputs = current.inputs
-    solver = Solver(engine, index, inputs.requirements, inputs.target.python)
-    if isinstance(current, Keep):
+def _solver(inputs: ResolverInput, index: Index, engine: Engine, sources: SourcePackages) -> Solver:
+    return Solver(engine, index, inputs.requirements, inputs.target.python, sources)
+
+
+def _with_torch(request: Request, current: Assessment, solver: Solver) -> Resolution:
+    """By metadata alone, within the compromises made so far."""
+    if isinstance(current, Keep) and not current.inputs.ruled_out_by(current.fit.build):
         return _starting_from_installed(request, current, solver)
-    return new_build.from_sources(request, inputs, solver)
+    return new_build.from_sources(request, current.inputs, solver)
+
+
+def _may_give_way(current: Keep) -> bool:
+    """Not a build that we could not put back, nor one for a GPU that is not here to choose another by."""
+    build, inventory = current.fit.build, current.inventory
+    is_published = known.find(build.version, build.flavour, build.platform) or inventory.state
+    is_editable = inventory.torch is not None and inventory.torch.is_editable
+    is_untested = kept_build.as_it_is(current).keeps_torch_untested
+    return bool(is_published) and not (inventory.conda_package or is_editable or is_untested)
+
+
+def _freedom(current: Assessment) -> Freedom:
+    inputs, survey = current.inputs, current.inputs.survey
+    constraints = inputs.constraints()
+    builds = [fit.build for fit in rank(inputs.catalog, constraints).fits]
+    if isinstance(current, Keep) and not _may_give_way(current):
+        builds = []
+    if survey and (isinstance(current, Keep) or inputs.preferred):
+        broken = [conflict for conflict in survey.conflicts(constraints) if conflict.kind != "runtime-clash"]
+        return Freedom(builds, frozenset(conflict.package.name for conflict in broken))
+    return Freedom(builds, frozenset())
+
+
+def resolve(request: Request, current: Assessment, index: Index, engine: Engine, host: Host) -> Resolution:
+    sources = SourcePackages(current.inputs, index, engine.work)
+
+    def resolve_with(compromises: Sequence[Compromise]) -> tuple[Resolution, Solver]:
+        inputs = current.inputs.making(compromises)
+        solver = _solver(inputs, index, engine, sources)
+        return _with_torch(request, replace(current, inputs=inputs), solver), solver
+
+    solver = _solver(current.inputs, index, engine, sources)
+    examiner = Examiner(solver, current.inputs.survey, Compilers(host))
+    return Search(resolve_with, examiner, Makers(request, solver), lambda: _freedom(current)).best()
+
+
+def find_followers(resolution: Resolution, current: Assessment, index: Index, engine: Engine) -> Followers:
+    sources = SourcePackages(current.inputs, index, engine.work)
+    return followers.find(resolution, _solver(current.inputs, index, engine, sources))
 
 
 def resolve_from_catalog(request: Request, current: Assessment) -> Resolution:
@@ -54,10 +108,3 @@ def resolve_from_catalog(request: Request, current: Assessment) -> Resolution:
     if _wants_newer(kept, request):
         return _kept_unless_outdone(kept, new_build.from_catalog(request, current.inputs))
     return kept
-
-
-def check_gpu_requirement(resolution: Resolution, request: Request) -> None:
-    """--require-gpu refuses a CPU build that is only a fallback."""
-    if request.require_gpu and not resolution.constraints.selection.gpus and not resolution.target.is_explicit:
-        fix = "Run `gpu-setup doctor` for the reason, name the card with --gpu, or leave out --require-gpu."
-        raise ResolutionError("gpu-required", "There is no GPU here that torch can use.", fix)

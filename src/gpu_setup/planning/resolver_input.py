@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from packaging.requirements import Requirement
+
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import name_of
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.request import Request
 from gpu_setup.inputs.requirements import Requirements
+from gpu_setup.inputs.requirements_file import Origin, RequirementLine
 from gpu_setup.model import Build
 from gpu_setup.planning.restore import Restore
 from gpu_setup.selection.constraints import BuildConstraints, Pin
 from gpu_setup.selection.refusal import check_platform
+from gpu_setup.selection.stack.model import Compromise
 from gpu_setup.selection.target import Target
+from gpu_setup.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,21 @@ class ResolverInput:
     installed: Build | None = None
     unlisted_builds: tuple[Build, ...] = ()
     """The installed one may serve a card that the catalog cannot: a nightly, or JetPack's."""
+    survey: Survey | None = None
+    """The environment's packages; None where they play no part."""
+    compromises: tuple[Compromise, ...] = ()
+
+    def making(self, compromises: Sequence[Compromise]) -> "ResolverInput":
+        """The same, with the releases that these name held by constraints."""
+        pins = [Requirement(f"{made.name}=={made.version}") for made in compromises if made.version]
+        lines = [RequirementLine(str(pin), Origin(), pin) for pin in pins]
+        requirements = replace(self.requirements, constraints=(*self.requirements.constraints, *lines))
+        return replace(self, requirements=requirements, compromises=tuple(compromises))
+
+    def ruled_out_by(self, build: Build) -> str | None:
+        """The package for whose sake the build is not to be taken."""
+        limiting = (made for made in self.compromises if made.builds is not None and build.name not in made.builds)
+        return next((made.name for made in limiting), None)
 
     @property
     def catalog(self) -> list[Build]:
@@ -67,4 +87,5 @@ def for_environment(request: Request, target: Target, inventory: Inventory, rest
         preferred=restore.build if restore else None,
         installed=build,
         unlisted_builds=(build,) if build and build.targets and may_stay else (),
+        survey=Survey(inventory),
     )

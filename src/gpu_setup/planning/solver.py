@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,15 +11,16 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpu_setup.catalog import known
-from gpu_setup.catalog.packages import COMPANIONS, TORCH_AND_COMPANIONS, has_trait
-from gpu_setup.engines.base import Engine, ResolvedPackage
+from gpu_setup.catalog.packages import COMPANIONS, TORCH_AND_COMPANIONS, constraints_of, has_trait, name_of
+from gpu_setup.engines import stubs
+from gpu_setup.engines.base import BuildFailure, Engine, ResolvedPackage
 from gpu_setup.errors import GpuSetupError, NetworkError, ResolutionError
 from gpu_setup.index.index import Index
 from gpu_setup.index.sources import Source
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.model import Build, Python
-from gpu_setup.planning import stubs
-from gpu_setup.planning.resolution import BuildPackage, HeldBack
+from gpu_setup.planning.resolution import BuildPackage, EngineInput, HeldBack
+from gpu_setup.planning.source_packages import SourcePackages
 from gpu_setup.text import series
 
 
@@ -64,6 +65,7 @@ class Solver:
     index: Index
     requirements: Requirements
     python: Python
+    source_packages: SourcePackages
     torch_source: Source | None = None
     """Where the torch that is being tried comes from."""
 
@@ -75,21 +77,36 @@ class Solver:
             sources = replace(sources, find_links=(*sources.find_links, str(stand_ins)))
         return self.engine.resolve(requirements, constraints, sources)
 
+    def _resolve_around_sources(
+        self, given: EngineInput, provided: Collection[str], stand_ins: Path | None
+    ) -> dict[str, ResolvedPackage]:
+        """Each source package that fails for want of torch gets a stand-in, and the engine tries again."""
+        sources = self.source_packages
+        while requirements := [*given.requirements, *sources.requirements(provided)]:
+            constraints = [line.text for line in self.requirements.constraints]
+            constraints += [*given.constraints, *sources.constraints(provided)]
+            try:
+                resolved = self._resolve_once(requirements, constraints, stand_ins)
+            except BuildFailure as failure:
+                if sources.learn(failure):
+                    continue
+                raise
+            for name in (resolved.keys() & sources.by_name.keys()) - set(provided):
+                resolved[name] = ResolvedPackage(sources.by_name[name].tree.version or None, sources.by_name[name].link)
+            return resolved
+        return {}
+
     def _resolve(
-        self, more_requirements: Sequence[str], more_constraints: Sequence[str], stand_ins: Path | None = None
+        self, given: EngineInput, provided: Collection[str] = (), stand_ins: Path | None = None
     ) -> dict[str, ResolvedPackage]:
         """The user's requirements and these. If a source turns out to be down, it tries once more without it."""
-        requirements = [*more_requirements, *(line.text for line in self.requirements.others)]
-        constraints = [*(line.text for line in self.requirements.constraints), *more_constraints]
-        if not requirements:
-            return {}
         try:
-            return self._resolve_once(requirements, constraints, stand_ins)
+            return self._resolve_around_sources(given, provided, stand_ins)
         except (NetworkError, ResolutionError):  # pip tells of a source that is down as of a package that is not there
             if not self.index.find_down_sources(self.python):
                 raise
         self.index.notice(f"{self.index.failures[-1]} Trying without it.")
-        return self._resolve_once(requirements, constraints, stand_ins)
+        return self._resolve_around_sources(given, provided, stand_ins)
 
     def _stand_ins(self, builds: Sequence[Build]) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.engine.work))
@@ -112,7 +129,7 @@ class Solver:
         excluded = {build.version for build in known.every_build(self.python.platform)} - releases
         while True:
             limit = ",".join([f"torch{_between(releases)}", *(f"!={release}" for release in sorted(excluded))])
-            result = Preresolution(self._resolve([], [limit], stand_ins))
+            result = Preresolution(self._resolve(EngineInput(constraints=(limit,)), (), stand_ins))
             if result.torch_release is None or result.torch_release in releases | excluded:
                 return result
             excluded.add(result.torch_release)  # a release that only the user's index has
@@ -126,28 +143,22 @@ class Solver:
             return None
 
     def resolve(
-        self,
-        build_packages: Mapping[str, BuildPackage],
-        more_requirements: Sequence[str],
-        more_constraints: Sequence[str],
-        staying: Iterable[str] = (),
+        self, build_packages: Mapping[str, BuildPackage], given: EngineInput, chosen: Mapping[str, BuildPackage]
     ) -> dict[str, ResolvedPackage]:
-        """What changes besides `build_packages`. `staying` names the installed packages of the build that stay."""
-        folder = Path(tempfile.mkdtemp(dir=self.engine.work))
-        stand_ins = []
-        for package in build_packages.values():
-            stub = stubs.write(
-                folder, package.name, package.version, map(_without_marker, package.general_requirements)
-            )
-            # By URL, so that neither an installed copy nor one on the user's index can take its place.
-            stand_ins.append(f"{package.name} @ {stub.as_uri()}")
-        resolved = self._resolve([*stand_ins, *more_requirements], more_constraints)
-        others = {name: package for name, package in resolved.items() if name not in build_packages}
+        """What changes besides `build_packages` and the `chosen` wheels of other packages."""
+        requires = {
+            name: map(_without_marker, package.general_requirements) for name, package in build_packages.items()
+        }
+        requires |= {name: map(str, package.metadata.requires) for name, package in chosen.items()}
+        own = {**build_packages, **chosen}
+        stand_ins = [stubs.requirement(self.engine.work, name, own[name].version, requires[name]) for name in own]
+        resolved = self._resolve(replace(given, requirements=(*stand_ins, *given.requirements)), chosen)
+        others = {name: package for name, package in resolved.items() if name not in own}
         if stray := [name for name in others if name in TORCH_AND_COMPANIONS]:
             message = f"The requirements need another {stray[0]} than this build's."
             raise ResolutionError("requirements-conflict", message, f"Name {stray[0]} on the command line too.")
         # A package that asks for `triton` gets the module from the build's own, which the other would overwrite.
-        if any(has_trait(name, "triton") for name in (*build_packages, *staying)):
+        if any(has_trait(name, "triton") for name in (*build_packages, *given.staying)):
             return {name: package for name, package in others.items() if not has_trait(name, "triton")}
         return others
 
@@ -156,10 +167,10 @@ class Solver:
         unhindered = self.preresolve_with_any_torch([build]) if resolved else None
         if unhindered is None:
             return ()
-        found = []
+        found, limited = [], {name_of(Requirement(line)) for line in constraints_of(build)}
         for name, package in resolved.items():
             newest = unhindered.packages.get(name, package).version
-            if name != "numpy" and package.version and newest and Version(newest) > Version(package.version):
+            if name not in limited and package.version and newest and Version(newest) > Version(package.version):
                 found.append(HeldBack(name, package.version, newest))
         return tuple(found)
 
@@ -170,12 +181,16 @@ class Solver:
             self._resolve_once([name], [], None)
         except ResolutionError:
             return False
+        except BuildFailure:
+            return True
         return True
 
     def check_names_exist(self, conflict: ResolutionError) -> None:
         """Where a conflict is only a mistyped name, says so, since no other torch would cure it."""
         mentioned = canonicalize_name(conflict.evidence)  # only to spare a request for each name in a long file
         names = [line.name for line in self.requirements.others if line.name and not line.is_direct]
+        sources = self.source_packages
+        names = [name for name in names if name not in sources.by_name and name not in sources.from_makers_alone]
         if unknown := [name for name in names if name in mentioned and not self._exists(name)]:
             python = f"Python {self.python.abi} on {self.python.platform}"
             message = f"No source has {series(unknown)} for {python}."

@@ -1,5 +1,6 @@
 """Runs the installed torch and the staged one, and decides what a failure means for the install."""
 
+import os
 from dataclasses import replace
 
 from gpu_setup.catalog import known
@@ -18,9 +19,10 @@ from gpu_setup.planning.resolution import Resolution
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.rank import serves
 from gpu_setup.selection.target import Target
+from gpu_setup.survey import Survey
 from gpu_setup.transaction import hook
 from gpu_setup.transaction.stage import Stage
-from gpu_setup.verifier import job
+from gpu_setup.verifier import job, packages
 from gpu_setup.verifier.run import verify
 
 _NOT_CURED_BY_REINSTALLING: tuple[Code, ...] = ("library-shadowed", "vc-runtime-missing", "system-library-missing")
@@ -82,3 +84,22 @@ def verify_stage(stage: Stage, resolution: Resolution, inventory: Inventory) -> 
         fix = "Run `gpu-setup doctor`, or ask for an older release, such as 'torch<VERSION'."
     message = f"{subject} the check, so the environment stays as it was. {cause.message}"
     raise InstallError("verify-failed", message, fix, cause.evidence)
+
+
+def try_packages(
+    survey: Survey, resolution: Resolution, verification: Verification | None, stage: Stage | None = None
+) -> Verification | None:
+    """Adds a result for each GPU package. They find torch's libraries by relative paths, so they are tried in place.
+
+    A stage lacks those that stay in the environment, and gets them through the loader's path instead.
+    """
+    if verification is None:
+        return None
+    check = job.on_cpu(survey.inventory.environment, (), stage.site if stage else None)
+    if stage:
+        of_build = survey.inventory.build_packages
+        paths = survey.library_paths(of_build)
+        folders = {os.path.dirname(of_build[name].absolute(path)) for name in paths for path in paths[name]}
+        search_path = os.pathsep.join(filter(None, (*sorted(folders), check.variables.get("LD_LIBRARY_PATH"))))
+        check = replace(check, variables={**check.variables, "LD_LIBRARY_PATH": search_path})
+    return packages.check(check, survey, local_constraints(resolution), verification)

@@ -5,17 +5,21 @@ An engine would take these from whichever index has the highest version, so gpu-
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from gpu_setup.binaries.library import is_stable
+from gpu_setup.binaries.metadata import Metadata
+from gpu_setup.binaries.torch_symbols import TorchSymbols
 from gpu_setup.catalog import known
 from gpu_setup.catalog.live import Candidate, flavour_of
 from gpu_setup.catalog.packages import COMPANIONS, belongs_to_build, name_of
 from gpu_setup.environment.interpreter import markers
-from gpu_setup.index import links, tags
+from gpu_setup.index import links, tags, wheel_contents
 from gpu_setup.index.links import Link
 from gpu_setup.index.sources import Source
 from gpu_setup.model import Python
@@ -36,6 +40,13 @@ class Unavailable(Exception):
     def __init__(self, rejection: Rejection) -> None:
         super().__init__(rejection)
         self.rejection = rejection
+
+
+@dataclass(frozen=True)
+class _Torch:
+    version: str
+    symbols: Callable[[], TorchSymbols]
+    """Reads them."""
 
 
 @dataclass
@@ -71,21 +82,31 @@ class VendorResolver:
         for target, extra in zip(self.fit.devices, self.fit.device_extras, strict=True):
             if not torch.metadata.has_extra(extra, markers(self.python)):
                 raise Unavailable(Rejection(self.fit.build, "device-package-not-listed", target))
-        return self._with_dependencies(["torch", *sorted(companions)], {"torch": torch}, torch.version)
+        return self._with_dependencies(["torch", *sorted(companions)], {"torch": torch}, self._of_wheel(torch))
 
-    def resolve_companions(self, torch_version: str, companions: Iterable[str]) -> dict[str, BuildPackage]:
+    def _of_wheel(self, torch: BuildPackage) -> _Torch:
+        return _Torch(torch.version, lambda: wheel_contents.stable_symbols(self.solver.index.store, torch.link))
+
+    def fitting_companions(self, project: str, source: Source, torch: BuildPackage) -> list[Link]:
+        """The wheel that `resolve` would take from this source, and those of the older releases that suit too."""
+        links = self._links(source, project, SpecifierSet())
+        return list(dropwhile(lambda link: self._lacks_symbols(link, self._of_wheel(torch)), links))
+
+    def resolve_companions(
+        self, torch_version: str, companions: Iterable[str], symbols: Callable[[], TorchSymbols]
+    ) -> dict[str, BuildPackage]:
         """The companions of an installed torch, and the vendor packages under them."""
-        return self._with_dependencies(sorted(companions), {}, torch_version)
+        return self._with_dependencies(sorted(companions), {}, _Torch(torch_version, symbols))
 
     def _with_dependencies(
-        self, roots: list[str], chosen: dict[str, BuildPackage], torch_version: str
+        self, roots: list[str], chosen: dict[str, BuildPackage], torch: _Torch
     ) -> dict[str, BuildPackage]:
         for _ in range(_MAX_ROUNDS):
             needs = self._needs(roots, chosen)
             unmet = [(name, needs.specifiers[name]) for name in needs.unmet_by(chosen)]
             if not unmet:
                 return {name: self._with_extras(chosen[name], needs.extras[name]) for name in needs.specifiers}
-            for package in parallel(lambda need: self._find(*need, torch_version), unmet):
+            for package in parallel(lambda need: self._find(*need, torch), unmet):
                 chosen[package.name] = package
         raise Unavailable(Rejection(self.fit.build, "dependencies-conflict"))
 
@@ -116,13 +137,23 @@ class VendorResolver:
             general_requirements=tuple(r for r in metadata.requirements(platform, extras) if not belongs_to_build(r)),
         )
 
-    def _find(self, project: str, specifier: SpecifierSet, torch_version: str) -> BuildPackage:
+    def _find(self, project: str, specifier: SpecifierSet, torch: _Torch) -> BuildPackage:
         for source in self.sources.of(project):
             for link in self._links(source, project, specifier):
                 package = self._load(link, source)
-                if package and _accepts_torch(package, torch_version):
+                if package and accepts_torch(package.metadata, torch.version) and not self._lacks_symbols(link, torch):
                     return package
         raise Unavailable(Rejection(self.fit.build, "dependency-not-listed", str(specifier), package=project))
+
+    def _lacks_symbols(self, link: Link, torch: _Torch) -> bool:
+        """A companion on the stable ABI may need a newer torch than its metadata says, as torchaudio 2.11.1 does."""
+        if link.project not in COMPANIONS or known.is_newest_torch_for(
+            link.project, link.version.release, self.fit.build
+        ):
+            return False
+        contents = wheel_contents.contents(self.solver.index.store, link, is_known=True)
+        symbols = [symbol for library in contents.libraries for symbol in library.symbols if is_stable(symbol)]
+        return bool(symbols and torch.symbols().lacks(symbols))
 
     def _links(self, source: Source, project: str, specifier: SpecifierSet) -> Iterable[Link]:
         """Best first: newest, but releases before pre-releases and wheels before sdists."""
@@ -166,6 +197,6 @@ class VendorResolver:
         return links.from_path(next(folder.glob("*.whl")))
 
 
-def _accepts_torch(package: BuildPackage, torch_version: str) -> bool:
-    on_torch = [r for r in package.metadata.requires if name_of(r) == "torch" and not r.marker]
+def accepts_torch(metadata: Metadata, torch_version: str) -> bool:
+    on_torch = [r for r in metadata.requires if name_of(r) == "torch" and not r.marker]
     return all(requirement.specifier.contains(torch_version, prereleases=True) for requirement in on_torch)

@@ -42,7 +42,7 @@ def _why_not_newer(chosen: Build, ranking: Ranking, constraints: BuildConstraint
             name = build.name
             return f"torch {name} is newer, but what it runs on could not be read; ask for torch=={name} to try it."
     newer = [rejection for rejection in ranking.rejected if numbers(rejection.build.version) > release]
-    if not newer:
+    if not newer or any(rejection.kind == "ruled-out-by-package" for rejection in newer):  # that has its own line
         return None
     nearest = min(newer, key=lambda rejection: _NEAREST_MISS_FIRST.index(rejection.category))
     if nearest.category == "gpu" and constraints.selection.gpus:

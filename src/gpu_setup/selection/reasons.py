@@ -22,6 +22,7 @@ RejectionKind = Literal[
     "no-wsl-runtime",
     "other-flavour",
     "ruled-out-by-pin",
+    "ruled-out-by-package",
     "other-release",
     "requirements-conflict",
     "not-listed",
@@ -36,7 +37,7 @@ _CATEGORIES: dict[RejectionCategory, tuple[RejectionKind, ...]] = {
     "driver": ("driver-too-old",),
     "python": ("no-wheel-for-python",),
     "os": ("glibc-too-old", "macos-too-old", "macos-too-old-for-gpu", "executable-stack", "no-wsl-runtime"),
-    "request": ("other-flavour", "ruled-out-by-pin", "other-release", "requirements-conflict"),
+    "request": ("other-flavour", "ruled-out-by-pin", "ruled-out-by-package", "other-release", "requirements-conflict"),
     "source": (
         "not-listed",
         "other-hash",

@@ -55,6 +55,8 @@ class Target:
             return selection
         unused = selection.unused[0]
         reason = "one torch build serves one vendor" if unused.is_outranked else wording.unused(unused)
-        message = f"No one build serves {series(gpu.label for gpu in gpus)}. As for {unused.gpu.name}, {reason}."
+        message = f"No one build serves {series(gpu.label for gpu in gpus)}."
+        if unused.kind != "incompatible":
+            message += f" As for {unused.gpu.name}, {reason}."
         fix = "Use an environment for each; `gpu-setup export uv` writes one project for a mixed team."
         raise ResolutionError("targets-conflict", message, fix)

@@ -22,6 +22,7 @@ REJECTIONS: dict[RejectionKind, str] = {
     "no-wsl-runtime": "bundles a ROCm runtime that cannot reach the GPU through WSL",
     "other-flavour": "is not the {detail} build that --backend asks for",
     "ruled-out-by-pin": "is ruled out by {detail}",
+    "ruled-out-by-package": "does not suit {package}",
     "other-release": "is not the release that the requirements allow",
     "requirements-conflict": "conflicts with the requirements",
     "not-listed": "is not on any source that could be reached",

@@ -2,32 +2,47 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from gpu_setup.engines.base import ExactRequirement
 from gpu_setup.index.links import Link
 
 
 @dataclass(frozen=True, kw_only=True)
+class SourceBuild:
+    """A source package to build against the torch that the environment is to have."""
+
+    name: str
+    requirement: ExactRequirement
+    build_requires: tuple[str, ...]
+    variables: Mapping[str, str]
+    """They name the target's GPUs. The user's own values win."""
+    compiles: bool
+    is_long: bool
+    cache_key: str | None
+    """Stands for the source and that torch together; None where a build must never be reused."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Changes:
     wheels: tuple[Link, ...] = ()
-    """The files of torch's build, which gpu-setup fetches itself. torch comes first, if it is among them."""
+    """The files that gpu-setup chose and fetches itself. torch comes first, if it is among them."""
     packages: Mapping[str, ExactRequirement | None] = field(default_factory=dict)
     """Every other package to add or replace, which the engine fetches. None where no version is known."""
     direct: tuple[ExactRequirement, ...] = ()
     """The paths and URLs that some of those come from."""
+    builds: tuple[SourceBuild, ...] = ()
     fallback_index: str | None = None
-    """Where the engine may look for them if the default index is down."""
+    """Where the engine may look for packages if the default index is down."""
 
     remove: frozenset[str] = frozenset()
     obsolete: frozenset[str] = frozenset()
     """The packages of a build that is replaced. Each is removed unless another package needs it."""
+    loaded: frozenset[str] = frozenset()
+    """Runtime packages that others need although no metadata says so."""
 
     hook: str = ""
     """The source of the start-up hook that the environment is to have; empty for none."""
     hook_differs: bool = False
-    files: Mapping[Path, str | None] = field(default_factory=dict)
-    """The state and pin files to write, or with None to delete."""
 
     cache_is_suspect: bool = False
     """Damaged files are hard links to the cache's, and so are damaged there too."""
@@ -40,8 +55,4 @@ class Changes:
 
     @property
     def alters_packages(self) -> bool:
-        return bool(self.wheels or self.packages or self.remove or self.hook_differs)
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.alters_packages or self.files)
+        return bool(self.wheels or self.packages or self.builds or self.remove or self.hook_differs)

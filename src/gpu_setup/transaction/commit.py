@@ -22,17 +22,18 @@ def _no_longer_needed(changes: Changes, inventory: Inventory, arriving: list[Dis
     for package in arriving:
         if package.name not in from_build:
             needed.update(map(name_of, package.metadata.requires))
-    return set(changes.obsolete) - needed
+    return set(changes.obsolete) - needed - changes.loaded
 
 
-def _in_the_way(inventory: Inventory, arriving: list[Distribution]) -> set[str]:
+def _in_the_way(changes: Changes, inventory: Inventory, arriving: list[Distribution]) -> set[str]:
     """Installed packages whose files the new build's would overwrite: an even earlier runtime, or another triton."""
     site = inventory.environment.site
     new_files: set[str] = set()
     for package in arriving:
         if has_trait(package.name, "vendor"):
             new_files.update(os.path.join(site, os.path.normpath(entry.path)) for entry in package.record)
-    names = {package.name for package in inventory.leftovers if package.paths & new_files}
+    spare = [*inventory.leftovers, *(inventory.by_name[name] for name in changes.obsolete & changes.loaded)]
+    names = {package.name for package in spare if package.paths & new_files}
     if any(has_trait(package.name, "triton") for package in arriving):
         names.update(name for name in inventory.by_name if has_trait(name, "triton"))
     return names
@@ -43,8 +44,12 @@ def _names_leaving(changes: Changes, inventory: Inventory, arriving: list[Distri
     if changes.hook_differs:
         names.add(HOOK_PROJECT)
     if changes.replaces_torch:
-        names |= _no_longer_needed(changes, inventory, arriving) | _in_the_way(inventory, arriving)
+        names |= _no_longer_needed(changes, inventory, arriving) | _in_the_way(changes, inventory, arriving)
     return names
+
+
+def as_it_will_be(stage: Stage, changes: Changes, inventory: Inventory) -> Inventory:
+    return Inventory(inventory.environment, stage.site, _names_leaving(changes, inventory, stage.packages()))
 
 
 def _destination(staged: Path, site: Path, environment: Environment) -> Path:
@@ -62,6 +67,8 @@ def _relocate(package: Distribution, changes: Changes, environment: Environment)
     notes = []
     if any(wheel.project == package.name for wheel in changes.wheels):
         notes = [f"{package.folder.name}/{name}" for name in ("direct_url.json", "uv_cache.json")]
+        if has_trait(package.name, "runtime"):  # the engine was given it by name, but the user did not ask for it
+            notes.append(f"{package.folder.name}/REQUESTED")
     outside: dict[Path, Path | None] = {}
     entries: list[RecordEntry] = []
     for entry in package.record:
@@ -92,9 +99,12 @@ def _stage_files(contents: Mapping[Path, str | None], stage: Stage) -> dict[Path
     return staged
 
 
-def commit(stage: Stage, changes: Changes, inventory: Inventory) -> tuple[str, ...]:
-    """All of the changes, or, when this raises, none. Returns the packages that were removed and not replaced."""
-    if changes.is_empty:
+def commit(stage: Stage, changes: Changes, files: Mapping[Path, str | None], inventory: Inventory) -> tuple[str, ...]:
+    """All of the changes, or, when this raises, none. Returns the packages that were removed and not replaced.
+
+    `files` are the state and pin files to write, or with None to delete.
+    """
+    if not (changes.alters_packages or files):
         return ()
     environment, arriving = inventory.environment, stage.packages()
     names_leaving = _names_leaving(changes, inventory, arriving)
@@ -105,7 +115,7 @@ def commit(stage: Stage, changes: Changes, inventory: Inventory) -> tuple[str, .
     outside_site: dict[Path, Path | None] = {}
     for package in arriving:
         outside_site |= _relocate(package, changes, environment)
-    outside_site |= _stage_files(changes.files, stage)
+    outside_site |= _stage_files(files, stage)
     if stage.precompiler:
         stage.precompiler.wait()
     journal.commit(str(environment.home), moves.plan(environment, stage.site, outside_site, leaving, staying))

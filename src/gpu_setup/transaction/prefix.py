@@ -23,6 +23,10 @@ def site(prefix: Path) -> Path:
     return next((path for pattern in _SITE_PATTERNS for path in prefix.glob(pattern)), prefix / "site")
 
 
+def scripts(prefix: Path) -> Path:
+    return prefix / ("Scripts" if os.name == "nt" else "bin")
+
+
 def packages(prefix: Path) -> list[Distribution]:
     return list(distributions.scan([site(prefix)]))
 

@@ -17,6 +17,7 @@ from gpu_setup.tasks import Task
 from gpu_setup.transaction import disk_space, hook, prefix
 from gpu_setup.transaction.bytecode import Precompiler
 from gpu_setup.transaction.changes import Changes
+from gpu_setup.transaction.source_build import SourceBuilder
 from gpu_setup.transaction.unpack import fetch_and_unpack
 
 
@@ -84,6 +85,8 @@ def stage_changes(changes: Changes, environment: Environment, index: Index, engi
         prefix.merge(others.result(), folder)
         stage = Stage(folder, precompiler)
         _check_complete(stage, changes, engine)
+        for build in changes.builds:
+            SourceBuilder(folder, environment, engine, index.engine_settings(changes.fallback_index), store).add(build)
         if changes.alters_packages and changes.hook:
             hook.write(changes.hook, stage.site)
         yield stage

@@ -11,8 +11,8 @@ from gpu_setup.model.report import CheckStatus
 from gpu_setup.verifier.job import Job
 
 SCRIPT = child.script("compute")
-_MARK = "gpu-setup:"
-_NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1", "ROCR_VISIBLE_DEVICES": ""}
+MARK = "gpu-setup:"
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1", "ROCR_VISIBLE_DEVICES": ""}
 _DEVICE_TYPES: dict[Backend, str] = {"cuda": "cuda", "rocm": "cuda", "xpu": "xpu", "mps": "mps"}
 
 
@@ -29,7 +29,7 @@ class DeviceReport:
     name: str | None = None
     """None unless it is a GPU that torch has listed."""
     memory_mib: int | None = None
-    rates: dict[str, float] | None = None
+    rates: dict[str, Any] | None = None
 
 
 @dataclass
@@ -41,9 +41,9 @@ class Transcript:
         """Takes in a child's whole lines. Returns the device that it spoke of last."""
         last = "cpu"
         for line in output.split("\n")[:-1]:
-            if not line.startswith(_MARK + "{"):
+            if not line.startswith(MARK + "{"):
                 continue
-            message = json.loads(line.removeprefix(_MARK))
+            message = json.loads(line.removeprefix(MARK))
             if "device" in message:
                 last = message["device"]
                 self.devices[last] = replace(self.devices.get(last, DeviceReport(last)), **message)
@@ -52,13 +52,14 @@ class Transcript:
         return self.devices[last]
 
 
-def _cut_off(report: DeviceReport, done: process.Completed, time_limit: float) -> DeviceReport:
+def cut_off(done: process.Completed, time_limit: float) -> tuple[CheckStatus, str]:
+    """The status and detail of a child that did not reach its end."""
     stderr = text.excerpt(done.err, 4)
     if done.stopped == "timeout":
-        return replace(report, status="timeout", detail=f"no answer in {time_limit:.0f} s\n{stderr}".strip())
+        return "timeout", f"no answer in {time_limit:.0f} s\n{stderr}".strip()
     signals = {-number.value: number.name for number in signal.Signals}
     cause = f"killed by {signals[done.code]}" if done.code in signals else done.ending
-    return replace(report, status="crashed", detail=f"{cause}\n{stderr}".strip())
+    return "crashed", f"{cause}\n{stderr}".strip()
 
 
 def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
@@ -74,14 +75,15 @@ def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
     }
     variables = dict(job.variables)
     if job.backend == "cpu":
-        variables |= _NO_GPUS
+        variables |= NO_GPUS
     if job.staged:
         variables["GPU_SETUP_HOOK"] = "off"  # the child applies the staged hook instead
     done = process.run([str(job.executable), SCRIPT, json.dumps(order)], job.time_limit, variables)
     last = transcript.add(done.out)
     reached_the_end = transcript.facts.pop("ended", False)
     if not reached_the_end and (last.status is None or last.device in finished):
-        transcript.devices[last.device] = _cut_off(last, done, job.time_limit)
+        status, detail = cut_off(done, job.time_limit)
+        transcript.devices[last.device] = replace(last, status=status, detail=detail)
 
 
 def _has_gpu_to_try(transcript: Transcript) -> bool:
@@ -128,4 +130,5 @@ def verify(job: Job) -> Verification:
     if job.backend != "cpu" and all(check.status == "ok" for check in checks) and len(gpus) < job.expected:
         detail = f"torch sees {len(gpus)} of the {job.expected} GPUs chosen"
         checks.append(DeviceCheck(_DEVICE_TYPES[job.backend], "unavailable", step="finding the GPUs", detail=detail))
-    return Verification(transcript.facts.get("torch"), tuple(checks))
+    facts = transcript.facts
+    return Verification(facts.get("torch"), tuple(checks), system_libraries=tuple(facts.get("system_libraries", ())))

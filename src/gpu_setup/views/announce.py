@@ -9,8 +9,9 @@ from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.index.links import local_path
 from gpu_setup.inputs.request import Request
-from gpu_setup.model import DeviceCheck, Verification
+from gpu_setup.model import DeviceCheck, PackageCheck, Verification
 from gpu_setup.planning.assess import Assessment, Replace
+from gpu_setup.planning.resolution import Resolution
 from gpu_setup.progress import Reporter
 from gpu_setup.selection import wording
 from gpu_setup.selection.constraints import BuildConstraints
@@ -62,6 +63,8 @@ def target(reporter: Reporter, target: Target, constraints: BuildConstraints, en
         reporter.notice(f"This looks like a {machine.scheduler} login node. {advice}")
     where = f"on {python.platform}" if target.is_foreign else f"in {environment.prefix}"
     reporter.step("Python", f"{python.abi} {where}")
+    if machine.declared and machine.python_version not in (None, python.abi, python.version) and machine.evidence:
+        reporter.notice(f"The machine file has Python {machine.python_version}; this is for {python.abi}.")
 
 
 def assessment(reporter: Reporter, current: Assessment, environment: Environment) -> None:
@@ -79,7 +82,7 @@ def build(reporter: Reporter, plan: Plan, source: str = "") -> None:
 
 def plan(reporter: Reporter, plan: Plan) -> None:
     for rejected in plan.rejected:
-        reporter.detail(f"torch {rejected.torch} {rejected.reason}")
+        reporter.detail(f"Rejected: torch {rejected.torch} {rejected.reason}")
     index_url = None if plan.keep else plan.build.index_url
     build(reporter, plan, str(local_path(index_url) or index_url) if index_url else "")
     for name, value in plan.variables.items():
@@ -88,10 +91,39 @@ def plan(reporter: Reporter, plan: Plan) -> None:
         reporter.step("Same as", plan.pip_command)
 
 
+def beyond_recipe(reporter: Reporter, resolution: Resolution, plan: Plan) -> None:
+    """What another installer, given an export, will not get right."""
+    for finding in plan.findings:
+        if finding.packages:
+            reporter.notice(finding.message)
+    for name, source in resolution.source_packages.items():
+        if source.tree.uses_torch:
+            reporter.notice(f"{name} must be built against torch: install it afterwards, with --no-build-isolation.")
+    for name, rival in resolution.left_out.items():
+        reporter.notice(f"Another installer will add {name} too, which overwrites the files of {rival}.")
+
+
+def dry_run(reporter: Reporter, plan: Plan, request: Request) -> None:
+    if plan.packages:
+        reporter.step("To add", _packages(plan))
+    if request.has_no_source and request.requirements.others:
+        reporter.notice("Offline, only torch is chosen: the other requirements were not looked up.")
+
+
 def _device(check: DeviceCheck) -> str:
     if check.memory_mib:
         return f"{check.device} ({check.name}, {check.memory_mib / 1024:.1f} GB)"
     return f"{check.device} ({check.name})"
+
+
+def _outcome(check: PackageCheck) -> str:
+    if check.status == "unavailable":
+        return f"not tried, since {check.detail}"
+    if check.has_failed:
+        return "FAILS"
+    if check.kind == "load":
+        return "loads; no call was made"
+    return "works on the CPU" if check.device == "cpu" else f"works on {check.device}"
 
 
 def passed(reporter: Reporter, verification: Verification) -> None:
@@ -100,10 +132,18 @@ def passed(reporter: Reporter, verification: Verification) -> None:
         reporter.step("Checked", f"{steps} on {text.series(map(_device, gpus))} agree with the CPU")
     else:
         reporter.step("Checked", f"{steps} are right on the CPU")
+    if features := [check.step for check in verification.features if check.status == "ok"]:
+        reporter.step("", f"{text.series(features)} agree with their references")
+    for check in verification.packages:
+        reporter.step("", f"{check.name} {check.version}: {_outcome(check)}")
 
 
 def _some(names: Sequence[str]) -> str:
     return text.series(names if len(names) < 6 else [*names[:4], f"{len(names) - 4} more"])
+
+
+def _packages(plan: Plan) -> str:
+    return _some([f"{name} {version or ''}".strip() for name, version in plan.packages.items()])
 
 
 def outcome(
@@ -111,7 +151,7 @@ def outcome(
 ) -> None:
     """`inventory` is the environment after the install."""
     if plan.packages:
-        reporter.step("Added", _some([f"{name} {version or ''}".strip() for name, version in plan.packages.items()]))
+        reporter.step("Added", _packages(plan))
     if removed:
         reporter.step("Removed", _some(removed))
     if verification is None:

@@ -2,25 +2,30 @@
 
 from dataclasses import replace
 
-from gpu_setup.doctor import gather
+from gpu_setup.doctor import gather, stack
 from gpu_setup.doctor.diagnose import diagnose_after_install, error_codes, softened
 from gpu_setup.doctor.facts import Facts, Installed
-from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Finding, Verification
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.planning.trial import local_constraints
 from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.survey import Survey
 from gpu_setup.text import series
 from gpu_setup.views import uv_project
 
 
 def of_packages(resolution: Resolution) -> tuple[Finding, ...]:
+    conflicts = (stack.incurable(conflict, resolution.build) for conflict in resolution.conflicts)
+    return (*conflicts, *_of_choice(resolution))
+
+
+def _of_choice(resolution: Resolution) -> tuple[Finding, ...]:
     findings = uv_project.advice(resolution)
     if resolution.held_back:
         packages = series(f"{held.name} {held.version} instead of {held.newest}" for held in resolution.held_back)
         message = f"torch {resolution.build.version} holds back {packages}."
-        findings.append(Finding("package-held-back", "warning", message, fix="The newer release needs another torch."))
+        findings.append(Finding("package-held-back", "info", message, fix="The newer release needs another torch."))
     return tuple(findings)
 
 
@@ -31,13 +36,13 @@ def _is_news(finding: Finding, resolution: Resolution) -> bool:
     return (finding.code, finding.severity) != ("nvidia-driver-old", "info")
 
 
-def _facts(resolution: Resolution, constraints: BuildConstraints, shadowing: tuple[str, ...] = ()) -> Facts:
+def _facts(resolution: Resolution, constraints: BuildConstraints, installed: Installed) -> Facts:
     """The environment as it is, or will be, once the resolution is installed."""
     build = resolution.build
     if resolution.fit.devices and not resolution.keeps_torch:
         build = replace(build, targets=resolution.fit.devices)
     has_hook = constraints.machine.os == "linux"
-    return Facts(constraints, Installed(build=build, present=True, shadowing=shadowing, has_hook=has_hook))
+    return Facts(constraints, replace(installed, build=build, present=True, has_hook=has_hook))
 
 
 def _of_host(facts: Facts, resolution: Resolution, request: Request) -> tuple[Finding, ...]:
@@ -60,12 +65,30 @@ def _of_host(facts: Facts, resolution: Resolution, request: Request) -> tuple[Fi
 
 def foreseen(resolution: Resolution, request: Request) -> tuple[Finding, ...]:
     """What would keep the build off the GPU, without running anything."""
-    return _of_host(_facts(resolution, resolution.constraints), resolution, request)
+    return _of_host(_facts(resolution, resolution.constraints, Installed()), resolution, request)
+
+
+def _incurable(resolution: Resolution, request: Request, verification: Verification | None) -> list[Finding]:
+    """For the packages that the install was free to move. `doctor`'s cure for the others is to name them."""
+    in_play = {*resolution.versions, *request.requirements.other_names}
+    findings = []
+    for conflict in resolution.conflicts:
+        name = conflict.package.name
+        if (name in in_play or conflict.kind == "runtime-clash") and not stack.is_disproved(name, verification):
+            findings.append(stack.incurable(conflict, resolution.build))
+    return findings
 
 
 def after_install(
-    resolution: Resolution, request: Request, inventory: Inventory, verification: Verification | None
+    resolution: Resolution, request: Request, survey: Survey, verification: Verification | None
 ) -> tuple[Finding, ...]:
-    """What keeps the build off the GPU. `inventory` is the environment after the install."""
-    facts = _facts(resolution, local_constraints(resolution), gather.shadowing(inventory))
-    return _of_host(replace(facts, verification=verification), resolution, request)
+    """What keeps torch or a package off the GPU. `survey` is of the environment after the install."""
+    inventory = survey.inventory
+    installed = Installed(conflicts=survey.conflicts(resolution.constraints), shadowing=gather.shadowing(inventory))
+    if verification and verification.system_libraries:
+        installed = replace(installed, shipped=gather.shipped(inventory))
+    facts = replace(_facts(resolution, local_constraints(resolution), installed), verification=verification)
+    incurable = _incurable(resolution, request, verification)
+    told = {finding.packages for finding in incurable}
+    others = [finding for finding in _of_host(facts, resolution, request) if finding.packages not in told]
+    return (*others, *incurable, *_of_choice(resolution))

@@ -9,6 +9,7 @@ from gpu_setup.inputs.request import Request
 from gpu_setup.model import Backend, Finding, Gpu
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.selection import explain, wording
+from gpu_setup.selection.stack import wording as stack_wording
 from gpu_setup.transaction import hook
 from gpu_setup.views import findings
 from gpu_setup.views.recipe import recipe_of
@@ -61,6 +62,20 @@ def _reasons(resolution: Resolution) -> tuple[str, ...]:
     return ("It is installed already, and fits.",)
 
 
+def _reasons_of_stack(resolution: Resolution) -> list[str]:
+    lines = [stack_wording.compromise(made, resolution.build) for made in resolution.compromises]
+    for name, wheel in resolution.chosen_wheels.items():
+        if not wheel.source.is_default:
+            lines.append(f"{name} {wheel.version} is its makers' build for this torch.")
+    if resolution.additions:
+        names = text.series(line.partition("=")[0] for line in resolution.additions)
+        lines.append(f"Adding {names}, which a package loads and torch does not bring.")
+    lines += [f"Leaving out {name}, since {rival} has the same files." for name, rival in resolution.left_out.items()]
+    if building := resolution.source_packages:
+        lines.append(f"{text.series(building)} will be built from source, for this torch.")
+    return lines
+
+
 def _other_arguments(request: Request) -> list[str]:
     """The user's arguments that are not about torch, as pip would take them."""
     arguments = [line.text for line in request.requirements.others if line.origin.file is None]
@@ -86,7 +101,7 @@ def plan_of(resolution: Resolution, request: Request, environment: Environment) 
         gpus=resolution.constraints.selection.gpus,
         environment=None if resolution.target.is_foreign else str(environment.prefix),
         keep=resolution.keeps_torch,
-        reasons=_reasons(resolution),
+        reasons=(*_reasons(resolution), *_reasons_of_stack(resolution)),
         rejected=tuple(RejectedBuild(r.build.name, wording.rejection(r)) for r in resolution.ranking.rejected),
         packages=resolution.versions,
         variables=hook.wanted(resolution.fit, resolution.constraints).variables,

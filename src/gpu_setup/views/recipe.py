@@ -59,6 +59,17 @@ def _other_lines(request: Request) -> tuple[str, ...]:
     return (*options, *(line.text for line in request.requirements.others))
 
 
+def _beside(resolution: Resolution) -> tuple[Part, ...]:
+    parts = {}
+    held = [made.name for made in resolution.compromises if made.version]
+    for name in (*held, *(line.partition("=")[0] for line in resolution.additions)):
+        if version := resolution.versions.get(name):
+            parts[name] = Part(name, version)
+    for name, wheel in resolution.chosen_wheels.items():
+        parts[name] = Part(name, wheel.version, page=None if wheel.source.is_default else wheel.origin.page)
+    return tuple(parts.values())
+
+
 def _serves(resolution: Resolution) -> str:
     if gpus := resolution.constraints.selection.gpus:
         return text.series(gpu.label for gpu in gpus)
@@ -70,6 +81,7 @@ def recipe_of(resolution: Resolution, request: Request) -> Recipe:
     return replace(
         _from_sources(resolution, torch) if torch else _from_catalog(resolution),
         others=_other_lines(request),
+        beside=_beside(resolution),
         variables={amd.OVERRIDE: override} if override else {},
         serves=_serves(resolution),
     )
@@ -77,7 +89,7 @@ def recipe_of(resolution: Resolution, request: Request) -> Recipe:
 
 def cache_key(resolution: Resolution, recipe: Recipe) -> str:
     """Changes only when the wheels would."""
-    wheels = sorted((package.origin.filename, package.origin.sha256) for package in resolution.build_packages.values())
+    wheels = sorted((package.origin.filename, package.origin.sha256) for package in resolution.own_packages.values())
     others = sorted((name, package.version) for name, package in resolution.other_packages.items())
     digest = cache.key(wheels or [part.requirement for part in recipe.parts], others)
     python = resolution.target.python

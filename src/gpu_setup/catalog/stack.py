@@ -1,0 +1,149 @@
+"""What no wheel tells about a GPU package. A new package is an entry of data/stack.toml."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from gpu_setup import files, serial, tables
+from gpu_setup.model import Backend
+
+
+@dataclass(frozen=True)
+class Maker:
+    """A place where the package's own makers publish it for each flavour."""
+
+    kind: Literal["torch", "index", "page", "file"]
+    """The index of torch's own build; a simple index; a find-links page; the address of one wheel."""
+    url: str = ""
+    """planning/stack/makers.py fills in its placeholders."""
+    backends: tuple[Backend, ...] = ()
+    """Empty for all."""
+    hides_flavour: bool = False
+    """Whether its files' versions do not name their flavour."""
+    variants: dict[str, str] = field(default_factory=dict)
+    """The makers' name for each flavour that they build. The nearest of the same major stands for another."""
+    also_runs_on: dict[str, str] = field(default_factory=dict)
+    """For a release of torch, the older one whose wheel is known to work on it."""
+
+
+@dataclass(frozen=True)
+class Releases:
+    """Facts about some of a package's versions."""
+
+    name: str = ""
+    """Which of the entry's packages, if not all."""
+    versions: str = ""
+    platforms: tuple[str, ...] = ()
+    torch: str = ""
+    """The releases of torch that they were compiled against, where their metadata does not say."""
+    gpu: str = ""
+    """The lowest compute capability."""
+    opens: tuple[str, ...] = ()
+    """Libraries that they load by name, under their Linux names."""
+    needs: str = ""
+    """A package without whose real release they do nothing."""
+    is_placeholder: bool = False
+
+
+@dataclass(frozen=True)
+class SystemNeed:
+    sign: str
+    """A regular expression that finds its absence in a failed proof."""
+    name: str
+    """As doctor/remedies.py knows it."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    names: str = ""
+    """A regular expression for the whole normalised name."""
+    label: str = ""
+    """What users ask for to get it, if not its name."""
+    source: str = ""
+
+    backends: tuple[Backend, ...] = ()
+    """The GPUs that it can use at all; empty where its files tell."""
+    releases: tuple[Releases, ...] = ()
+    no_older_than: str = "0"
+    """Older releases are no way out, even where they would load."""
+    optional: str = ""
+    """A regular expression for the paths of libraries that it does without."""
+    works_uncompiled: bool = False
+    """Whether most of it works when its compiled part does not load."""
+    only_beside: str = ""
+    """A package without which it is not meant for the GPU."""
+    stands_for: str = ""
+    """A package whose files it has too. Packages that stand for the same one exclude each other as well."""
+
+    makers: tuple[Maker, ...] = ()
+    only_from_makers: bool = False
+    elsewhere: str = ""
+    """A third party's builds, which are named and never taken."""
+
+    builds_on_torch: bool = False
+    """Whether its sdist is known to need torch. Other sdists are looked at once an engine has met them."""
+    builds_without_torch: bool = False
+    builds_for_gpu: bool = False
+    """Whether it needs no torch to build, but must be told of the GPU."""
+    long_build: bool = False
+    build_variables: dict[str, str] = field(default_factory=dict)
+    """planning/builds.py fills in their placeholders."""
+
+    module: str = ""
+    """What to import, if its files do not tell."""
+    proof: str = ""
+    """Its smallest real call, as Python that finds `torch` and the name of a `device` defined."""
+    proof_runs_on_cpu: bool = False
+    without_gpu: str = ""
+    """What to run in place of importing it, where there is no GPU."""
+    loads_first: str = ""
+    """A regular expression for a library of its own that the others cannot be loaded without."""
+    system_needs: tuple[SystemNeed, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Table:
+    package: tuple[Entry, ...]
+
+
+@cache
+def entries() -> tuple[Entry, ...]:
+    with open(os.path.join(tables.DATA, "stack.toml"), encoding="utf-8") as file:
+        return serial.load(_Table, files.parse_toml(file.read())).package
+
+
+@cache
+def entry(name: str) -> Entry:
+    """An empty one for a package that has none."""
+    return next((found for found in entries() if re.fullmatch(found.names, name)), Entry())
+
+
+def is_known(name: str) -> bool:
+    return bool(entry(name).names)
+
+
+def facts(name: str, version: str, platform: str) -> list[Releases]:
+    """All that the table has on one release."""
+    try:
+        release = Version(version)
+    except InvalidVersion:
+        return []
+    found = [
+        row for row in entry(name).releases if row.name in ("", name) and platform in (row.platforms or [platform])
+    ]
+    return [row for row in found if SpecifierSet(row.versions).contains(release, prereleases=True)]
+
+
+def dependents(name: str) -> set[str]:
+    """The packages that do nothing without this one."""
+    return {found.names for found in entries() if any(row.needs == name for row in found.releases)}
+
+
+def are_rivals(name: str, other: str) -> bool:
+    """Whether the two install the same files, because one stands for the other or both for a third."""
+    return name != other and (entry(name).stands_for or name) == (entry(other).stands_for or other)

@@ -1,0 +1,67 @@
+"""The other projects on torch's index, so that a later plain `pip install` takes them in torch's flavour."""
+
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+
+from gpu_setup.catalog import stack
+from gpu_setup.catalog.packages import COMPANIONS
+from gpu_setup.errors import GpuSetupError
+from gpu_setup.index import tags
+from gpu_setup.index.links import Link
+from gpu_setup.index.sources import Source
+from gpu_setup.planning.resolution import Resolution
+from gpu_setup.planning.solver import Solver
+from gpu_setup.planning.source_order import SourceOrder
+from gpu_setup.planning.stack.makers import is_of_flavour
+from gpu_setup.planning.vendor_resolver import VendorResolver
+from gpu_setup.selection.stack.judge import judge
+from gpu_setup.selection.stack.model import GpuPackage, Surroundings
+from gpu_setup.tasks import Task, parallel
+
+_PATIENCE = 3.0
+
+
+@dataclass(frozen=True)
+class Followers:
+    limits: tuple[str, ...] = ()
+    """A ceiling for each. Up to it, pip prefers the flavour's file, whose version has a suffix."""
+    urls: tuple[str, ...] = ()
+
+
+def _fitting(name: str, resolution: Resolution, source: Source, solver: Solver) -> list[Link]:
+    build, index = resolution.build, solver.index
+    if name in COMPANIONS:
+        resolver = VendorResolver(resolution.fit, solver.python, SourceOrder(build, (source,), index), solver, {})
+        return resolver.fitting_companions(name, source, resolution.build_packages["torch"])
+    around = Surroundings(build, resolution.constraints, is_outline=True)
+    links = tags.installable(index.listings.links(source, name), solver.python)
+    links = [
+        link for link in links if is_of_flavour(link, build) and SpecifierSet().contains(link.version, build.nightly)
+    ]
+    return [link for link in links if link.is_wheel and not judge(GpuPackage(name, link.version.public), around)]
+
+
+def find(resolution: Resolution, solver: Solver) -> Followers:
+    """Nothing for a torch that stays or is not from a vendor's index. A failure costs only this convenience."""
+    source = resolution.source
+    if source is None or source.publisher is None:
+        return Followers()
+
+    def fitting(name: str) -> list[Link]:
+        try:
+            return _fitting(name, resolution, source, solver)
+        except GpuSetupError:
+            return []
+
+    names = [entry.names for entry in stack.entries() if any(maker.kind == "torch" for maker in entry.makers)]
+    found = list(filter(None, parallel(fitting, names)))
+    return Followers(
+        tuple(f"{links[0].project}<={links[0].version.public}" for links in found),
+        tuple(link.urls[-1] for links in found for link in links),
+    )
+
+
+def followers_if_ready(search: Task[Followers]) -> Followers:
+    """The search runs beside the download, and is not worth holding an install up for."""
+    return search.result() if search.wait(_PATIENCE) else Followers()

@@ -1,0 +1,1 @@
+"""Makes the compiled packages around torch fit it, or it fit them."""

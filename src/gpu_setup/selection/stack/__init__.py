@@ -1,0 +1,1 @@
+"""Pure: whether a compiled package can work beside a torch build, on given GPUs."""

@@ -1,0 +1,147 @@
+"""Builds source packages against the torch that is being installed, and adds them to the stage."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from gpu_setup import text
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of
+from gpu_setup.engines import stubs
+from gpu_setup.engines.base import BuildFailure, BuildSetting, Engine, ExactRequirement
+from gpu_setup.environment.interpreter import Environment
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.errors import InstallError, ResolutionError
+from gpu_setup.index import cache
+from gpu_setup.index.sources import SourceSettings
+from gpu_setup.index.store import Store
+from gpu_setup.progress import Reporter
+from gpu_setup.transaction import prefix
+from gpu_setup.transaction.changes import SourceBuild
+
+_TAKEN_FOR_GRANTED = ("setuptools", "wheel", "packaging")
+"""What setup.py files import without declaring it, since they expect to be built without isolation."""
+_MEMORY_FOR_A_JOB = 8 << 30
+_SECONDS_BETWEEN_REPORTS = 30
+
+
+class _Progress:
+    def __init__(self, name: str, reporter: Reporter) -> None:
+        self._name, self._reporter = name, reporter
+        self._began = self._reported = time.monotonic()
+
+    def __call__(self, output: str) -> None:
+        now = time.monotonic()
+        if now - self._reported < _SECONDS_BETWEEN_REPORTS:
+            return
+        self._reported = now
+        minutes, seconds = divmod(round(now - self._began), 60)
+        counts = re.findall(r"\[(\d+)/(\d+)\] ", output)  # as ninja prints them
+        done = "{} of {} files".format(*counts[-1]) if counts else "still compiling"
+        self._reporter.step("", f"{self._name}: {done} after {minutes}:{seconds:02}")
+
+
+def _jobs() -> int:
+    """One nvcc can take gigabytes, and ninja would start one for each core."""
+    if sys.platform == "win32":
+        return 4
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(os.cpu_count() or 1, memory // _MEMORY_FOR_A_JOB))
+
+
+@dataclass(frozen=True)
+class SourceBuilder:
+    stage: Path
+    environment: Environment
+    engine: Engine
+    sources: SourceSettings
+    store: Store
+
+    def _inventory(self) -> Inventory:
+        return Inventory(self.environment, prefix.site(self.stage))
+
+    def _install(self, requirements: Sequence[str], fixed: Collection[str]) -> Path:
+        """Into a new prefix, without what the environment has. The `fixed` packages count as they are staged."""
+        present, folder = self._inventory().by_name, prefix.create(self.engine.work)
+        stand_ins = [stubs.requirement(self.engine.work, name, present[name].version) for name in fixed]
+        resolved = self.engine.resolve([*stand_ins, *requirements], [], self.sources) if requirements else {}
+        new = {name: package.version for name, package in resolved.items() if name not in fixed}
+        if stray := sorted(new.keys() & TORCH_AND_COMPANIONS):
+            message = f"A source package turns out to need {text.series(stray)}."
+            raise ResolutionError("requirements-conflict", message, f"Name {stray[0]} on the command line too.")
+        if new:
+            exact = [ExactRequirement(f"{name}=={version}") for name, version in new.items()]
+            self.engine.install(exact, folder, self.sources)
+        return folder
+
+    def _build_tools(self, build: SourceBuild) -> Path:
+        inventory = self._inventory()
+        of_torch = inventory.build_packages.keys()
+        declared = [line for line in build.build_requires if name_of(Requirement(line)) not in of_torch]
+        usual = [*_TAKEN_FOR_GRANTED, "ninja"] if build.compiles else _TAKEN_FOR_GRANTED
+        try:
+            return self._install([*declared, *(name for name in usual if name not in inventory.by_name)], of_torch)
+        except ResolutionError:  # the sources need not have what it does not declare
+            return self._install(declared, of_torch)
+
+    def _setting(self, build: SourceBuild, tools: Path) -> BuildSetting:
+        users = self.environment.variables
+        variables = {name: users.get(name, value) for name, value in build.variables.items()}
+        kept_in = None
+        if build.cache_key and not self.sources.no_cache:
+            of_users = sorted(item for item in users.items() if re.search("CUDA|FLAGS|CMAKE|FORCE|^CC$|^CXX$", item[0]))
+            kept_in = self.store.cache.folder("builds", cache.key(build.cache_key, variables, of_users))
+        if build.is_long:
+            variables["MAX_JOBS"] = users.get("MAX_JOBS", str(_jobs()))
+        # setuptools would reuse the objects in a folder's build/, which may be of another torch.
+        settings = tools / "setup.cfg"
+        settings.write_text(f"[build]\nbuild_base = {tools / 'build'}\nforce = 1\n".replace("%", "%%"), "utf-8")
+
+        def ahead_of(name: str, folders: Iterable[Path]) -> str:
+            return os.pathsep.join(filter(None, (*map(str, folders), users.get(name))))
+
+        variables |= {
+            "DIST_EXTRA_CONFIG": str(settings),
+            "PYTHONPATH": ahead_of("PYTHONPATH", map(prefix.site, (tools, self.stage))),
+            "PATH": ahead_of("PATH", [*map(prefix.scripts, (tools, self.stage)), self.environment.scripts]),
+        }
+        return BuildSetting(variables, kept_in, _Progress(build.name, self.store.reporter))
+
+    def _add_what_it_turns_out_to_need(self, built: Path) -> None:
+        """A setup.py may compute its requirements, and then only the built package tells them."""
+        inventory = self._inventory()
+        unmet = []
+        for package in prefix.packages(built):
+            for requirement in package.metadata.requirements(inventory.markers):
+                present = inventory.by_name.get(name_of(requirement))
+                if present is None or not requirement.specifier.contains(present.version, prereleases=True):
+                    unmet.append(str(requirement))
+        staged = {package.name for package in prefix.packages(self.stage)}
+        try:
+            prefix.merge(self._install(unmet, staged | inventory.build_packages.keys()), self.stage)
+        except ResolutionError as conflict:
+            message = f"Once built, a source package turns out to require {text.series(unmet)}, which does not fit."
+            fix = "Name those on the command line too, so that they count when torch is chosen."
+            raise ResolutionError("requirements-conflict", message, fix, conflict.evidence) from None
+
+    def add(self, build: SourceBuild) -> None:
+        torch = self._inventory().build
+        line = f"{build.name} against torch {torch.name}" if torch else build.name
+        self.store.reporter.step("Compile", f"{line}; this can take an hour or more" if build.is_long else line)
+        built = prefix.create(self.engine.work)
+        try:
+            self.engine.build(build.requirement, built, self.sources, self._setting(build, self._build_tools(build)))
+        except BuildFailure as failure:
+            message = f"Compiling {line} fails, so the environment stays as it was."
+            fix = "Act on its message. A package that is behind torch may build with an older one: add 'torch<VERSION'."
+            raise InstallError("build-failed", message, fix, failure.evidence) from None
+        if not prefix.packages(built):
+            message = f"{self.engine.name} did not install {build.name}, so the environment stays as it was."
+            raise InstallError("install-incomplete", message, "Try the other --installer.")
+        self._add_what_it_turns_out_to_need(built)
+        prefix.merge(built, self.stage)
