@@ -46,6 +46,9 @@ IMPORTED_WITH_TORCH = ("numpy", *COMPANIONS)
 """Verification imports those of these that are installed; child/compute.py has the call that proves each."""
 HOOK_PROJECT = "gpu-setup-env"
 """The package that gpu-setup generates to set a GPU's variables. No index has it."""
+PRELOAD_PROJECT = "gpu-setup-preload"
+"""Likewise, to load libraries for packages that would not find them."""
+GENERATED_PROJECTS = (HOOK_PROJECT, PRELOAD_PROJECT)
 
 
 @cache

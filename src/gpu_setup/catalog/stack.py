@@ -77,6 +77,8 @@ class Entry:
     """Whether most of it works when its compiled part does not load."""
     only_beside: str = ""
     """A package without which it is not meant for the GPU."""
+    needs_preload: bool = False
+    """Whether it does not find NVIDIA's wheels although an extra of its own asks for them."""
     stands_for: str = ""
     """A package whose files it has too. Packages that stand for the same one exclude each other as well."""
 

@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpu_setup import files
 from gpu_setup.binaries.metadata import applies
-from gpu_setup.catalog.packages import COMPANIONS, HOOK_PROJECT, TORCH_AND_COMPANIONS, has_trait
+from gpu_setup.catalog.packages import COMPANIONS, GENERATED_PROJECTS, TORCH_AND_COMPANIONS, has_trait
 from gpu_setup.errors import ResolutionError
 from gpu_setup.index.links import Link
 from gpu_setup.inputs.requirements_file import ParsedRequirements, RequirementLine
@@ -101,7 +101,7 @@ def sort(parsed: ParsedRequirements, markers: Mapping[str, str]) -> Requirements
     ignored = _frozen_vendor_pins(lines)
 
     def is_for_engine(line: RequirementLine) -> bool:
-        return line.name not in (*TORCH_AND_COMPANIONS, HOOK_PROJECT) and line not in ignored
+        return line.name not in (*TORCH_AND_COMPANIONS, *GENERATED_PROJECTS) and line not in ignored
 
     return Requirements(
         pins=_pins(lines),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT
 from gpu_setup.engines.base import ExactRequirement, ResolvedPackage
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.request import Request
@@ -61,7 +62,8 @@ def diff(
     if not resolution.keeps_torch:
         check_replaceable(inventory)
         obsolete = frozenset(inventory.build_packages) - asked.other_names
-    wanted_hook = hook_source(resolution, inventory)
+    site = inventory.environment.site
+    hooks = {HOOK_PROJECT: hook_source(resolution, inventory), PRELOAD_PROJECT: hook.preloading(resolution.preloads)}
     return Changes(
         wheels=tuple(package.link for package in resolution.own_packages.values()),
         packages=_by_version(_for_engine(resolution), asked),
@@ -71,8 +73,10 @@ def diff(
         remove=resolution.displaced,
         obsolete=obsolete,
         loaded=current.inputs.survey.loaded_runtimes if obsolete and current.inputs.survey else frozenset(),
-        hook=wanted_hook,
-        hook_differs=wanted_hook != hook.installed(inventory.environment.site),
+        hooks={project: source for project, source in hooks.items() if source},
+        changed_hooks=frozenset(
+            project for project, source in hooks.items() if source != hook.installed(site, project)
+        ),
         cache_is_suspect=isinstance(current, Replace) and current.reason in ("damaged", "fails-to-run", "reinstall"),
         precompile=request.verify,
     )

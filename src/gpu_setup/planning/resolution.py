@@ -87,6 +87,8 @@ class Resolution:
     """Those of `other_packages` that are to be built against this torch."""
     additions: tuple[str, ...] = ()
     """Runtime libraries that a package needs and does not ask for."""
+    preloads: Mapping[str, list[str]] = field(default_factory=dict)
+    """The libraries to load when each of these modules is imported."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """Packages that must not be there, each with the one that has the same files."""
     displaced: frozenset[str] = frozenset()

@@ -40,9 +40,10 @@ class Changes:
     loaded: frozenset[str] = frozenset()
     """Runtime packages that others need although no metadata says so."""
 
-    hook: str = ""
-    """The source of the start-up hook that the environment is to have; empty for none."""
-    hook_differs: bool = False
+    hooks: Mapping[str, str] = field(default_factory=dict)
+    """The source of each generated package that the environment is to have."""
+    changed_hooks: frozenset[str] = frozenset()
+    """Those that it has in another form or not at all, and those that must go."""
 
     cache_is_suspect: bool = False
     """Damaged files are hard links to the cache's, and so are damaged there too."""
@@ -55,4 +56,4 @@ class Changes:
 
     @property
     def alters_packages(self) -> bool:
-        return bool(self.wheels or self.packages or self.builds or self.remove or self.hook_differs)
+        return bool(self.wheels or self.packages or self.builds or self.remove or self.changed_hooks)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpu_setup import journal
-from gpu_setup.catalog.packages import HOOK_PROJECT, has_trait, name_of
+from gpu_setup.catalog.packages import GENERATED_PROJECTS, has_trait, name_of
 from gpu_setup.environment.distributions import Distribution, RecordEntry
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.inventory import Inventory
@@ -40,9 +40,7 @@ def _in_the_way(changes: Changes, inventory: Inventory, arriving: list[Distribut
 
 
 def _names_leaving(changes: Changes, inventory: Inventory, arriving: list[Distribution]) -> set[str]:
-    names = {package.name for package in arriving} | changes.remove
-    if changes.hook_differs:
-        names.add(HOOK_PROJECT)
+    names = {package.name for package in arriving} | changes.remove | changes.changed_hooks
     if changes.replaces_torch:
         names |= _no_longer_needed(changes, inventory, arriving) | _in_the_way(changes, inventory, arriving)
     return names
@@ -120,5 +118,5 @@ def commit(stage: Stage, changes: Changes, files: Mapping[Path, str | None], inv
         stage.precompiler.wait()
     journal.commit(str(environment.home), moves.plan(environment, stage.site, outside_site, leaving, staying))
 
-    replaced = {HOOK_PROJECT, *(package.name for package in arriving)}
+    replaced = {*GENERATED_PROJECTS, *(package.name for package in arriving)}
     return tuple(sorted({package.name for package in leaving} - replaced))

@@ -1,18 +1,19 @@
-"""The variables that a GPU needs, as a small generated package, so that uninstall and rollback cover them."""
+"""What must happen as Python starts, as small generated packages, so that uninstall and rollback cover them."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpu_setup import child
-from gpu_setup.catalog.packages import HOOK_PROJECT
+from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT
 from gpu_setup.environment.distributions import record_hash
 from gpu_setup.hardware import amd
 from gpu_setup.model import Gpu
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.fit import Fit
 
-MODULE = "_gpu_setup_env"
+_SUMMARIES = {HOOK_PROJECT: "Variables for this GPU", PRELOAD_PROJECT: "Libraries for GPU packages"}
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,13 @@ class Hook:
     """What it sets, for people to read."""
 
 
-def _source(**constants: object) -> str:
-    """child/hook.py, with these values for its constants."""
+def _source(script: str, **constants: object) -> str:
+    """A script of child/, with these values for its constants."""
 
     def filled(line: re.Match[str]) -> str:
         return f"{line[1]} = {constants[line[1]]!r}" if line[1] in constants else line[0]
 
-    return re.sub(r"(?m)^([A-Z_]+)\b.* = .*", filled, Path(child.script("hook")).read_text("utf-8"))
+    return re.sub(r"(?m)^([A-Z_]+)\b.* = .*", filled, Path(child.script(script)).read_text("utf-8"))
 
 
 def _for_amd(fit: Fit, constraints: BuildConstraints, to_hide: list[Gpu]) -> Hook:
@@ -41,7 +42,7 @@ def _for_amd(fit: Fit, constraints: BuildConstraints, to_hide: list[Gpu]) -> Hoo
     if not variables:
         return Hook()
     targets = sorted({gpu.arch for gpu in constraints.selection.gpus if gpu.arch})
-    return Hook(_source(AMD_TARGETS=list(map(amd.to_kfd, targets)), AMD_OVERRIDE=fit.override or ""), variables)
+    return Hook(_source("hook", AMD_TARGETS=list(map(amd.to_kfd, targets)), AMD_OVERRIDE=fit.override or ""), variables)
 
 
 def _for_nvidia(gpus: tuple[Gpu, ...], to_hide: list[Gpu]) -> Hook:
@@ -50,7 +51,7 @@ def _for_nvidia(gpus: tuple[Gpu, ...], to_hide: list[Gpu]) -> Hook:
         return Hook()
     visible = ",".join(gpu.uuid or "" for gpu in gpus)
     slots = [gpu.slot for gpu in (*gpus, *to_hide) if gpu.attached and gpu.slot]
-    return Hook(_source(NVIDIA_SLOTS=slots, NVIDIA_VISIBLE=visible), {"CUDA_VISIBLE_DEVICES": visible})
+    return Hook(_source("hook", NVIDIA_SLOTS=slots, NVIDIA_VISIBLE=visible), {"CUDA_VISIBLE_DEVICES": visible})
 
 
 def wanted(fit: Fit, constraints: BuildConstraints) -> Hook:
@@ -67,19 +68,28 @@ def wanted(fit: Fit, constraints: BuildConstraints) -> Hook:
     return Hook()
 
 
-def installed(site: Path) -> str:
+def preloading(libraries: Mapping[str, list[str]]) -> str:
+    """The source of the hook that loads these for each module; empty for none."""
+    return _source("preload", LIBRARIES=dict(libraries)) if libraries else ""
+
+
+def _module(project: str) -> str:
+    return "_" + project.replace("-", "_")
+
+
+def installed(site: Path, project: str = HOOK_PROJECT) -> str:
     """The source of the hook that is there; empty when there is none."""
-    path = site / f"{MODULE}.py"
+    path = site / f"{_module(project)}.py"
     return path.read_text("utf-8", "replace") if path.exists() and path.with_suffix(".pth").exists() else ""
 
 
-def write(source: str, site: Path) -> None:
-    info = "gpu_setup_env-1.dist-info"
-    metadata = f"Metadata-Version: 2.1\nName: {HOOK_PROJECT}\nVersion: 1\nSummary: Variables for this GPU\n"
+def write(project: str, source: str, site: Path) -> None:
+    module, info = _module(project), f"{project.replace('-', '_')}-1.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: {project}\nVersion: 1\nSummary: {_SUMMARIES[project]}\n"
     contents = {
-        f"{MODULE}.py": source,
-        f"{MODULE}.pth": f"import {MODULE}; {MODULE}.apply()\n",
-        f"{MODULE}.start": f"{MODULE}:apply\n",  # takes the .pth line's place from Python 3.15 on (PEP 829)
+        f"{module}.py": source,
+        f"{module}.pth": f"import {module}; {module}.apply()\n",
+        f"{module}.start": f"{module}:apply\n",  # takes the .pth line's place from Python 3.15 on (PEP 829)
         f"{info}/METADATA": metadata,
         f"{info}/WHEEL": "Wheel-Version: 1.0\nGenerator: gpu-setup\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/INSTALLER": "gpu-setup\n",

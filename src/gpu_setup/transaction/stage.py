@@ -87,8 +87,8 @@ def stage_changes(changes: Changes, environment: Environment, index: Index, engi
         _check_complete(stage, changes, engine)
         for build in changes.builds:
             SourceBuilder(folder, environment, engine, index.engine_settings(changes.fallback_index), store).add(build)
-        if changes.alters_packages and changes.hook:
-            hook.write(changes.hook, stage.site)
+        for project, source in changes.hooks.items() if changes.alters_packages else ():
+            hook.write(project, source, stage.site)
         yield stage
     except BaseException:
         cancel.set()

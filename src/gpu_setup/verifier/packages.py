@@ -9,7 +9,7 @@ from gpu_setup.catalog.packages import COMPANIONS
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.model import PackageCheck, Verification
 from gpu_setup.selection.constraints import BuildConstraints
-from gpu_setup.selection.stack import judge
+from gpu_setup.selection.stack import judge, preloads
 from gpu_setup.selection.stack.model import GpuPackage, Surroundings
 from gpu_setup.survey import Survey
 from gpu_setup.tasks import parallel
@@ -56,7 +56,8 @@ def _loading(package: GpuPackage, around: Surroundings, survey: Survey) -> Proof
     paths = [tuple(installed.absolute(library.path) for library in reversed(group)) for group in groups]
     paths += [(name,) for name in judge.opened(package, around).needs]
     first = [path for path in package.contents.paths if entry.loads_first and re.search(entry.loads_first, path)]
-    return Proof(code, groups=tuple(paths), first=tuple(map(installed.absolute, first)), runtimes=_runtimes(survey))
+    runtimes = _runtimes(survey) if preloads.finds_its_own(package) else {}
+    return Proof(code, groups=tuple(paths), first=tuple(map(installed.absolute, first)), runtimes=runtimes)
 
 
 def _proof(package: GpuPackage, around: Surroundings, survey: Survey, gpu: str | None) -> Proof:

@@ -27,7 +27,7 @@ class Proof:
     first: tuple[str, ...] = ()
     """Libraries to load before those."""
     runtimes: Mapping[str, str] = field(default_factory=dict)
-    """The path of each GPU library that the environment has."""
+    """The path of each GPU library that the package would find by itself."""
 
 
 def _is_telling(error: str) -> bool:

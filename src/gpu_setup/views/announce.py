@@ -99,6 +99,8 @@ def beyond_recipe(reporter: Reporter, resolution: Resolution, plan: Plan) -> Non
     for name, source in resolution.source_packages.items():
         if source.tree.uses_torch:
             reporter.notice(f"{name} must be built against torch: install it afterwards, with --no-build-isolation.")
+    for module, libraries in resolution.preloads.items():
+        reporter.notice(f"{module} finds {text.series(libraries)} only with its folder on LD_LIBRARY_PATH.")
     for name, rival in resolution.left_out.items():
         reporter.notice(f"Another installer will add {name} too, which overwrites the files of {rival}.")
 

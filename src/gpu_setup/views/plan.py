@@ -70,6 +70,8 @@ def _reasons_of_stack(resolution: Resolution) -> list[str]:
     if resolution.additions:
         names = text.series(line.partition("=")[0] for line in resolution.additions)
         lines.append(f"Adding {names}, which a package loads and torch does not bring.")
+    for module, libraries in resolution.preloads.items():
+        lines.append(f"`import {module}` loads {text.series(libraries)}, which it would not find by itself.")
     lines += [f"Leaving out {name}, since {rival} has the same files." for name, rival in resolution.left_out.items()]
     if building := resolution.source_packages:
         lines.append(f"{text.series(building)} will be built from source, for this torch.")

@@ -14,6 +14,7 @@ from gpu_setup.planning.stack.compromises import Options
 from gpu_setup.planning.stack.examiner import Examination, Examiner
 from gpu_setup.planning.stack.makers import Makers
 from gpu_setup.planning.vendor_resolver import Unavailable
+from gpu_setup.selection.stack import preloads
 from gpu_setup.selection.stack.model import Compromise, Conflict, GpuPackage
 from gpu_setup.text import series
 
@@ -143,4 +144,5 @@ class Search:
         resolution = resolution.without(attempt.found.around.clashes, survey.inventory.by_name.keys() if survey else ())
         # The check before a build says what is wrong with the compiler.
         conflicts = [conflict for conflict in attempt.found.conflicts if conflict.kind != "nvcc-major"]
-        return replace(resolution, conflicts=tuple(conflicts))
+        to_load = preloads.needed(attempt.found.packages.values(), attempt.found.around, attempt.found.of_build)
+        return replace(resolution, conflicts=tuple(conflicts), preloads=to_load)
