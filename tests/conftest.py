@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import catalog, replay
 from support.index import Index, closed_port, point_vendors_at, stock
+from support.stack import shelves, table  # noqa: F401 - fixtures
 from support.venvs import Venv
 
 import gpu_setup

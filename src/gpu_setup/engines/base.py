@@ -49,7 +49,7 @@ class BuildFailure(InstallError):
     def __init__(self, error: InstallError, subject: str, *, lacks_torch: bool) -> None:
         super().__init__(error.code, error.message, error.fix, error.evidence)
         self.subject = subject
-        """The requirement, path or URL, as the engine names it."""
+        """The requirement, path or URL, as the engine names it; empty if it does not."""
         self.lacks_torch = lacks_torch
 
 

@@ -23,14 +23,17 @@ _LONG_PATH = r"(WinError|os error) 206\b|enable-long-paths"
 _WRONG_HASH = r"(?i)hash mismatch|do not match the hashes"
 _NETWORK = r"Failed to fetch|error sending request|Request failed|Retrying \(Retry|Could not fetch URL|network timeout"
 _CONFLICT = r"No solution found|ResolutionImpossible|No matching distribution|conflicting dependencies"
-_FAILED_BUILD = r"Failed to (?:download and )?build `([^`]+)`"
-_FAILED_STEP = (
-    r"(?s).*\n\s*(?:Collecting|Processing|Obtaining|Using cached|Downloading) (\S+).*subprocess-exited-with-error"
+_BUILD = (
+    r"Failed to (download and )?build|build backend returned an error|subprocess-exited-with-error|BackendUnavailable"
 )
+_NAMED_BY_UV = r"Failed to (?:download and )?build `([^`]+)`"
+_NAMED_BY_PIP = r"(?m)^\s*(?:Collecting|Processing|Obtaining|Using cached|Downloading) (\S+)"
 _LACKS_TORCH = r"No module named .torch|torch==0\b"
 NO_TORCH = "torch==0"
 """A constraint on build environments that no torch meets."""
-_CHATTER = r"(?m)^(Using (C?Python|cached)|Looking in|Processing|Collecting|WARNING: Location|Requirement already).*"
+_CHATTER = (
+    r"(?m)^(DEBUG |Using (C?Python|cached)|Looking in|Processing|Collecting|WARNING: Location|Requirement already).*"
+)
 
 
 @dataclass(frozen=True)
@@ -84,9 +87,11 @@ class Runner:
         if re.search(_NETWORK, output):
             fix = "Check the network, the proxy and pip's index settings."
             return NetworkError("unreachable", f"{self.name} could not reach a package source.", fix, evidence)
-        if build := re.search(_FAILED_BUILD, output) or re.match(_FAILED_STEP, output):
+        if re.search(_BUILD, output):
+            # pip names each package as it comes to it, and stops at the one that fails.
+            subjects = re.findall(_NAMED_BY_UV, output)[:1] or re.findall(_NAMED_BY_PIP, done.out)[-1:] or [""]
             lacks_torch = bool(re.search(_LACKS_TORCH, output))
-            return BuildFailure(self.failed(doing, evidence), build[1], lacks_torch=lacks_torch)
+            return BuildFailure(self.failed(doing, evidence), subjects[0], lacks_torch=lacks_torch)
         if re.search(_CONFLICT, output):
             message, fix = "The requirements cannot all be met.", "Check their names, or loosen their versions."
             return ResolutionError("requirements-conflict", message, fix, evidence)

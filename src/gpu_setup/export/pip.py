@@ -24,19 +24,26 @@ def _find_links(parts: Sequence[Part]) -> list[str]:
     return [word for page in _pages(parts) for word in ("-f", page)]
 
 
+def _pip_install(*words: str) -> str:
+    return text.command(["pip", "install", *words])
+
+
 def command(recipe: Recipe, arguments: Sequence[str]) -> str:
     """`arguments` are the user's others, as given. Those never meet the vendor's index, whose copies are stale."""
     arguments = [*arguments, *(part.requirement for part in recipe.beside), *_find_links(recipe.beside)]
     pins = [*(part.requirement for part in recipe.parts if part.name in TORCH_AND_COMPANIONS), *recipe.constraints]
-    if (
-        recipe.index_url
-        and recipe.from_vendor
-        and not recipe.flat
-        and (recipe.build.backend in ("rocm", "xpu") or not arguments)
-    ):
-        first = text.command(["pip", "install", *pins, "--index-url", recipe.index_url])
-        return f"{first} && {text.command(['pip', 'install', pins[0], *arguments])}" if arguments else first
-    return text.command(["pip", "install", *pins, *arguments, *_find_links(recipe.parts)])
+    needs_two_steps = recipe.build.backend in ("rocm", "xpu") or recipe.builds_on_torch
+    if arguments and not needs_two_steps:
+        return _pip_install(*pins, *arguments, *_find_links(recipe.parts))
+    if recipe.index_url and recipe.from_vendor and not recipe.flat:
+        first = _pip_install(*pins, "--index-url", recipe.index_url)
+    elif recipe.builds_on_torch:
+        first = _pip_install(*pins, *_find_links(recipe.parts))
+    else:
+        return _pip_install(*pins, *arguments, *_find_links(recipe.parts))
+    if recipe.builds_on_torch:
+        arguments.append("--no-build-isolation")
+    return f"{first} && {_pip_install(pins[0], *arguments)}" if arguments else first
 
 
 def requirements(recipe: Recipe) -> str:

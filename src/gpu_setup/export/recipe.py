@@ -39,6 +39,8 @@ class Recipe:
     """The user's other requirements."""
     beside: tuple[Part, ...] = ()
     """Packages beside the build that work with it only in this version, or from this listing."""
+    builds_on_torch: bool = False
+    """Whether some of those must be built where torch is installed already."""
     variables: dict[str, str] = field(default_factory=dict)
     serves: str = "the CPU"
 

@@ -145,17 +145,16 @@ class SourcePackages:
 
     def learn(self, failure: BuildFailure) -> bool:
         """Takes up the package that the engine failed on, if that was for want of torch. Says whether it did."""
-        if not failure.lacks_torch:
-            return False
-        for line, tree in self._trees.items():
-            marks = {tree.name, _name_from_location(line.location)}
-            if tree.name not in self.by_name and any(mark in canonicalize_name(failure.subject) for mark in marks):
+        subject = canonicalize_name(failure.subject)
+        for line, tree in self._trees.items() if failure.lacks_torch else ():
+            is_meant = not subject or tree.name in subject or _name_from_location(line.location) in subject
+            if is_meant and tree.name not in self.by_name:
                 self.by_name[tree.name] = SourcePackage(replace(tree, uses_torch=True), line)
                 return True
         named = _named_in(failure.subject)
         if named is None or named[0] in self.by_name:
             return False
-        self.by_name.update(self._from_index(self.listed(*named)[:1], lacked_torch=True))
+        self.by_name.update(self._from_index(self.listed(*named)[:1], lacked_torch=failure.lacks_torch))
         return named[0] in self.by_name
 
     def _stand_in(self, package: SourcePackage, extras: Collection[str] = ()) -> str:

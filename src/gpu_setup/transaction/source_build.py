@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from gpu_setup import text
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of
 from gpu_setup.engines import stubs
-from gpu_setup.engines.base import BuildFailure, BuildSetting, Engine, ExactRequirement
+from gpu_setup.engines.base import BuildSetting, Engine, ExactRequirement
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.errors import InstallError, ResolutionError
@@ -37,13 +37,20 @@ class _Progress:
 
     def __call__(self, output: str) -> None:
         now = time.monotonic()
-        if now - self._reported < _SECONDS_BETWEEN_REPORTS:
+        # The pauses grow, so that an hour's build does not fill a log.
+        if now - self._reported < max(_SECONDS_BETWEEN_REPORTS, (self._reported - self._began) / 4):
             return
         self._reported = now
         minutes, seconds = divmod(round(now - self._began), 60)
         counts = re.findall(r"\[(\d+)/(\d+)\] ", output)  # as ninja prints them
         done = "{} of {} files".format(*counts[-1]) if counts else "still compiling"
         self._reporter.step("", f"{self._name}: {done} after {minutes}:{seconds:02}")
+
+
+def _duration(build: SourceBuild) -> str:
+    if build.is_long:
+        return "; this can take an hour or more"
+    return "; this can take ten minutes or more" if build.compiles else ""
 
 
 def _jobs() -> int:
@@ -132,11 +139,13 @@ class SourceBuilder:
     def add(self, build: SourceBuild) -> None:
         torch = self._inventory().build
         line = f"{build.name} against torch {torch.name}" if torch else build.name
-        self.store.reporter.step("Compile", f"{line}; this can take an hour or more" if build.is_long else line)
+        self.store.reporter.step("Compile", line + _duration(build))
         built = prefix.create(self.engine.work)
         try:
             self.engine.build(build.requirement, built, self.sources, self._setting(build, self._build_tools(build)))
-        except BuildFailure as failure:
+        except InstallError as failure:
+            if failure.code != "engine-failed":
+                raise
             message = f"Compiling {line} fails, so the environment stays as it was."
             fix = "Act on its message. A package that is behind torch may build with an older one: add 'torch<VERSION'."
             raise InstallError("build-failed", message, fix, failure.evidence) from None

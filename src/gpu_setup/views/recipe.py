@@ -81,6 +81,7 @@ def recipe_of(resolution: Resolution, request: Request) -> Recipe:
     return replace(
         _from_sources(resolution, torch) if torch else _from_catalog(resolution),
         others=_other_lines(request),
+        builds_on_torch=any(source.tree.uses_torch for source in resolution.source_packages.values()),
         beside=_beside(resolution),
         variables={amd.OVERRIDE: override} if override else {},
         serves=_serves(resolution),
