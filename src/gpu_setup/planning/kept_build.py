@@ -76,6 +76,7 @@ def with_additions(request: Request, current: Keep, solver: Solver) -> Resolutio
     preresolution = solver.preresolve([build])
     if not preresolution.allows(build):
         raise Unavailable(Rejection(build, "other-release"))
+    solver.on_preresolved(preresolution.packages)
     companions = companions_to_install(current) | set(preresolution.companions)
     adding = _companion_packages(companions, current, preresolution, request, solver)
     staying = {name: package for name, package in current.inventory.build_packages.items() if name not in adding}
@@ -87,5 +88,4 @@ def with_additions(request: Request, current: Keep, solver: Solver) -> Resolutio
         build_packages=adding,
         other_packages=others,
         engine_input=given,
-        held_back=solver.held_back(others, build),
     )

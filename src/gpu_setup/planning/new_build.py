@@ -53,7 +53,7 @@ def from_catalog(request: Request, inputs: ResolverInput) -> Resolution:
 def _preresolve(fits: Sequence[Fit], constraints: BuildConstraints, solver: Solver) -> Preresolution:
     best_of_each_release = list({fit.build.version: fit.build for fit in reversed(fits)}.values())
     try:
-        return solver.preresolve(best_of_each_release)
+        preresolution = solver.preresolve(best_of_each_release)
     except ResolutionError as conflict:
         unhindered = solver.preresolve_with_any_torch(best_of_each_release)
         if unhindered is None:
@@ -68,6 +68,8 @@ def _preresolve(fits: Sequence[Fit], constraints: BuildConstraints, solver: Solv
         )
         fix = "Loosen the requirement that caps torch" + (", or pass --cpu." if gpus else ".")
         raise ResolutionError("pin-conflict", message, fix, conflict.evidence) from None
+    solver.on_preresolved(preresolution.packages)
+    return preresolution
 
 
 def _with_override_kernels(fit: Fit, constraints: BuildConstraints) -> Fit:
@@ -118,7 +120,6 @@ def _with_packages(
         build_packages=build_packages,
         other_packages=others,
         engine_input=given,
-        held_back=solver.held_back(others, build),
     )
 
 

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from gpu_setup.catalog import known
 from gpu_setup.engines.base import Engine
-from gpu_setup.errors import ResolutionError
+from gpu_setup.errors import GpuSetupError, ResolutionError
 from gpu_setup.index.index import Index
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.compilers import Compilers
@@ -50,7 +50,8 @@ def _starting_from_installed(request: Request, current: Keep, solver: Solver) ->
     return kept
 
 
-def _solver(inputs: ResolverInput, index: Index, engine: Engine, sources: SourcePackages) -> Solver:
+def _solver(inputs: ResolverInput, index: Index, engine: Engine) -> Solver:
+    sources = SourcePackages(inputs, index, engine.work)
     return Solver(engine, index, inputs.requirements, inputs.target.python, sources)
 
 
@@ -83,21 +84,23 @@ def _freedom(current: Assessment) -> Freedom:
 
 
 def resolve(request: Request, current: Assessment, index: Index, engine: Engine, host: Host) -> Resolution:
-    sources = SourcePackages(current.inputs, index, engine.work)
+    plain = _solver(current.inputs, index, engine)
+    examiner = Examiner(plain, current.inputs.survey, Compilers(host))
 
     def resolve_with(compromises: Sequence[Compromise]) -> tuple[Resolution, Solver]:
         inputs = current.inputs.making(compromises)
-        solver = _solver(inputs, index, engine, sources)
+        solver = replace(plain, requirements=inputs.requirements, on_preresolved=examiner.read_ahead)
         return _with_torch(request, replace(current, inputs=inputs), solver), solver
 
-    solver = _solver(current.inputs, index, engine, sources)
-    examiner = Examiner(solver, current.inputs.survey, Compilers(host))
-    return Search(resolve_with, examiner, Makers(request, solver), lambda: _freedom(current)).best()
+    try:
+        return Search(resolve_with, examiner, Makers(request, plain), lambda: _freedom(current)).best()
+    except GpuSetupError:
+        examiner.wait()  # it writes to the engine's folder, which is about to go
+        raise
 
 
 def find_followers(resolution: Resolution, current: Assessment, index: Index, engine: Engine) -> Followers:
-    sources = SourcePackages(current.inputs, index, engine.work)
-    return followers.find(resolution, _solver(current.inputs, index, engine, sources))
+    return followers.find(resolution, _solver(current.inputs, index, engine))
 
 
 def resolve_from_catalog(request: Request, current: Assessment) -> Resolution:

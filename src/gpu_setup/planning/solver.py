@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -68,6 +68,8 @@ class Solver:
     source_packages: SourcePackages
     torch_source: Source | None = None
     """Where the torch that is being tried comes from."""
+    on_preresolved: Callable[[Mapping[str, ResolvedPackage]], None] = lambda packages: None
+    """Is told early which packages are likely, while the build's own are still to be found."""
 
     def _resolve_once(
         self, requirements: Sequence[str], constraints: Sequence[str], stand_ins: Path | None

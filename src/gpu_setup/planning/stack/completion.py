@@ -56,7 +56,7 @@ class Completion:
     def _tidied(self, resolution: Resolution) -> Resolution:
         """With the sdists that turn out to need torch marked as such, and one of each two rivals left out."""
         sources = self._solver.source_packages
-        sdists = [link for link in self._examiner.files.of(resolution).values() if not link.is_wheel]
+        sdists = [link for link in self._examiner.files(resolution).values() if not link.is_wheel]
         parallel(sources.consider, sdists)
         building = {name: source for name, source in sources.by_name.items() if name in resolution.other_packages}
         return _without_rivals(replace(resolution, source_packages=building), self._examiner)

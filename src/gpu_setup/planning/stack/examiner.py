@@ -11,6 +11,7 @@ from gpu_setup.binaries.library import Contents
 from gpu_setup.binaries.metadata import Metadata
 from gpu_setup.catalog import stack
 from gpu_setup.catalog.packages import COMPANIONS, has_trait, is_part_of_torch, name_of
+from gpu_setup.engines.base import ResolvedPackage
 from gpu_setup.errors import NetworkError
 from gpu_setup.index import wheel_contents
 from gpu_setup.index.links import Link
@@ -24,7 +25,7 @@ from gpu_setup.planning.stack.files import Files
 from gpu_setup.selection.stack.judge import judge
 from gpu_setup.selection.stack.model import Conflict, GpuPackage, Surroundings
 from gpu_setup.survey import Survey, clashes
-from gpu_setup.tasks import parallel
+from gpu_setup.tasks import Task, parallel
 
 _READERS = 16
 
@@ -51,9 +52,28 @@ class Examiner:
     def __init__(self, solver: Solver, survey: Survey | None, compilers: Compilers) -> None:
         """`survey` is None for an empty environment, in which nothing is built either."""
         self.solver, self.survey, self.compilers = solver, survey, compilers
-        self.files = Files(solver)
+        self._files = Files(solver)
         self._store = solver.index.store
         self._read: dict[Link, GpuPackage] = {}
+        self._reading_ahead: Task[object] | None = None
+
+    def read_ahead(self, likely: Mapping[str, ResolvedPackage]) -> None:
+        """Starts on the packages that the resolution will probably hold."""
+        others = {
+            name: found for name, found in likely.items() if name not in COMPANIONS and not is_part_of_torch(name)
+        }
+        self.wait()
+        self._reading_ahead = Task(lambda: parallel(self.read, self._files.of(others).values(), _READERS))
+
+    def wait(self) -> None:
+        """A failure in reading ahead shows again when the package is needed."""
+        if self._reading_ahead:
+            self._reading_ahead.wait()
+
+    def files(self, resolution: Resolution) -> dict[str, Link]:
+        """Those of the packages that are left to the engine."""
+        self.wait()
+        return self._files.of(resolution.other_packages, resolution.source)
 
     def metadata(self, wheel: Link, *, may_download: bool = False) -> Metadata | None:
         with contextlib.suppress(NetworkError, NoRange):
@@ -156,7 +176,7 @@ class Examiner:
         return replace(around, symbols=wheel_contents.stable_symbols(self._store, torch))
 
     def examine(self, resolution: Resolution) -> Examination:
-        links = self.files.of(resolution) | {name: wheel.link for name, wheel in resolution.chosen_wheels.items()}
+        links = self.files(resolution) | {name: wheel.link for name, wheel in resolution.chosen_wheels.items()}
         staying = self.staying(resolution)
         packages = self._installed(resolution, staying) | self._arriving(resolution, links)
         versions = staying | {name: version or "0" for name, version in resolution.versions.items()}

@@ -1,14 +1,16 @@
 """The file behind each package that an engine has resolved. uv's dry run does not tell."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from urllib.parse import unquote, urlsplit
 
 from gpu_setup import serial, text
+from gpu_setup.engines.base import ResolvedPackage
 from gpu_setup.errors import GpuSetupError
 from gpu_setup.index import cache
 from gpu_setup.index.links import Link, from_path, local_path
-from gpu_setup.planning.resolution import Resolution
+from gpu_setup.index.sources import Source
 from gpu_setup.planning.solver import Solver, fallback_index
 
 
@@ -30,27 +32,36 @@ class Files:
 
     def _recall(self, name: str, version: str) -> Link | None:
         try:
-            return serial.load(Link, serial.loads(self._cache.recall(self._note(name, version)) or ""))
+            link = serial.load(Link, serial.loads(self._cache.recall(self._note(name, version)) or ""))
         except ValueError:
             return None
+        return link if link.path is None or link.path.exists() else None
 
-    def _locate(self, versions: dict[str, str], resolution: Resolution) -> None:
+    def _remember(self, name: str, version: str, link: Link) -> None:
+        """Not a signed address, which lapses."""
+        if link.path or (link.sha256 and "?" not in link.urls[0]):
+            link = replace(link, urls=tuple(map(text.without_userinfo, link.urls)))
+            self._cache.remember(self._note(name, version), json.dumps(asdict(link)))
+
+    def _locate(self, versions: dict[str, str], torch_source: Source | None) -> None:
         solver = self._solver
         try:
-            located = solver.engine.locate(versions, solver.index.engine_settings(fallback_index(resolution.source)))
+            located = solver.engine.locate(versions, solver.index.engine_settings(fallback_index(torch_source)))
         except GpuSetupError:  # they are judged once they are installed
             located = {}
         for name, version in versions.items():
-            link = self._found[name, version] = located[name].link if name in located else None
-            if link and link.sha256 and link.is_wheel and not link.path and "?" not in link.urls[0]:
-                link = replace(link, urls=tuple(map(text.without_userinfo, link.urls)))
-                self._cache.remember(self._note(name, version), json.dumps(asdict(link)))
+            link = located[name].link if name in located else None
+            if link and link.path:  # it may be replaced under the same name, so its size and time stand for it
+                link = replace(link, sha256=None)
+            self._found[name, version] = link
+            if link:
+                self._remember(name, version, link)
 
-    def of(self, resolution: Resolution) -> dict[str, Link]:
-        """For those of its other packages that come as a file."""
+    def of(self, packages: Mapping[str, ResolvedPackage], torch_source: Source | None = None) -> dict[str, Link]:
+        """For those that come as a file."""
         direct = {line.project: line for line in self._solver.requirements.others if line.is_direct}
         sources, links, versions = self._solver.source_packages, {}, {}
-        for name, package in resolution.other_packages.items():
+        for name, package in packages.items():
             if package.link:
                 links[name] = package.link
             elif name in direct and ".whl" in direct[name].location:
@@ -66,5 +77,5 @@ class Files:
             if link := self._recall(*pair):
                 self._found[pair] = link
         if unknown := dict(versions.items() - self._found.keys()):
-            self._locate(unknown, resolution)
+            self._locate(unknown, torch_source)
         return links | {name: link for name, version in versions.items() if (link := self._found[name, version])}

@@ -27,6 +27,7 @@ class _Attempt:
     resolution: Resolution
     found: Examination
     conflicts: tuple[Conflict, ...]
+    solver: Solver
 
     @property
     def weight(self) -> int:
@@ -81,7 +82,7 @@ class Search:
             for package in self._lacking_ready_wheel(resolution, found)
         }
         conflicts |= {conflict.package.name: conflict for conflict in found.conflicts}
-        return _Attempt(replace(resolution, compromises=tuple(compromises)), found, tuple(conflicts.values()))
+        return _Attempt(replace(resolution, compromises=tuple(compromises)), found, tuple(conflicts.values()), solver)
 
     def _options(self, conflict: Conflict, attempt: _Attempt) -> Options:
         resolution, name, requirements = attempt.resolution, conflict.package.name, self._solver.requirements
@@ -145,4 +146,5 @@ class Search:
         # The check before a build says what is wrong with the compiler.
         conflicts = [conflict for conflict in attempt.found.conflicts if conflict.kind != "nvcc-major"]
         to_load = preloads.needed(attempt.found.packages.values(), attempt.found.around, attempt.found.of_build)
-        return replace(resolution, conflicts=tuple(conflicts), preloads=to_load)
+        held_back = attempt.solver.held_back(resolution.other_packages, resolution.build)
+        return replace(resolution, conflicts=tuple(conflicts), preloads=to_load, held_back=held_back)
