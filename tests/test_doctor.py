@@ -10,6 +10,7 @@ from support import catalog, wheels
 from support.venvs import cli, cli_json, codes, linux_only
 
 import gpu_setup
+from gpu_setup.doctor import remedies
 
 pytestmark = linux_only
 
@@ -117,3 +118,15 @@ def test_a_pasted_cure_mends_the_environment_and_target_that_were_examined(index
     cure = cli_json(*words, code=1)["findings"][0]["fix"]
     cli(*shlex.split(cure)[1:], standin=True)
     assert venv.torch() == "2.16.0+cu132" and cli_json(*words)["ok"]
+
+
+@pytest.mark.parametrize(
+    ("cure", "expected"),
+    [
+        ("Then: gpu-setup install --upgrade", "Then: gpu-setup install --python v --cpu --upgrade"),
+        ("gpu-setup install --gpu H100", "gpu-setup install --python v --gpu H100"),
+    ],
+)
+def test_every_cure_names_the_environment_and_only_one_target(cure, expected):
+    finding = gpu_setup.Finding("no-gpu", "info", "", fix=cure)
+    assert remedies.with_flags(finding, gpu_setup.Options(python="v", cpu=True)).fix == expected

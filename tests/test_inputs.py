@@ -83,6 +83,11 @@ def test_bad_requirements(content):
     assert ".txt" in caught.value.message and caught.value.fix
 
 
+def test_a_machine_file_may_name_a_free_threaded_python():
+    Path("m.json").write_text('{"schema": 1, "os": "linux", "arch": "x86_64", "gpus": [], "python_version": "3.14t"}')
+    assert machine_file.read(Path("m.json")).python_version == "3.14t"
+
+
 def test_nesting_has_a_limit():
     for depth in range(30):
         Path(f"{depth}.txt").write_text(f"-r {depth + 1}.txt")

@@ -9,7 +9,10 @@ import pytest
 from support.index import Index, closed_port
 from support.venvs import Venv, cli, cli_json, linux_only, run
 
+from gpu_setup import child
+from gpu_setup.verifier import proof
 from gpu_setup.verifier.job import Job
+from gpu_setup.verifier.proof import Proof
 from gpu_setup.verifier.run import verify
 
 TORCH = "2.13.0+cpu"
@@ -86,6 +89,14 @@ def test_from_a_loopback_index_to_a_torch_that_computes(wheels, venv, monkeypatc
         variables = os.environ | {"PYTHONPATH": str(tmp_path / "shim"), "GRADIENT": gradient}
         cpu, gpu = verify(Job(venv.python, variables, "cuda")).devices
         assert (cpu.status, gpu.name, gpu.memory_mib, (gpu.status, gpu.step)) == ("ok", "Pretend", 8192, expected)
+
+    features = Path(child.script("features")).read_text("utf-8")
+    calls = "for step in (attention, fft, linear_algebra): step(torch, devices)"
+    assert proof.run(Proof(f"{features}\n{calls}"), Job(venv.python, os.environ)) == ("ok", "")
+    status, detail = proof.run(
+        Proof(f"{features}\ntorch.fft.fft = torch.fft.ifft\n{calls}"), Job(venv.python, os.environ)
+    )
+    assert status == "error" and "differs from the reference" in detail
 
     (venv.site / "torch/lib/libc10.so").unlink()
     errors = [f["code"] for f in cli_json("doctor", *target, code=1)["findings"] if f["severity"] == "error"]

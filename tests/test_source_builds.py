@@ -103,6 +103,18 @@ def test_build_tools_stay_out_and_what_it_turns_out_to_require_comes_in(install,
     assert "speech" in venv.packages() and "tool" not in venv.packages() and venv.torch() == "2.16.0+cpu"
 
 
+@pytest.mark.parametrize("is_written_down", [False, True])
+def test_a_dependency_by_url_comes_from_there_and_extras_count(install, venv, index, is_written_down):
+    theirs = wheels.wheel("plain", "1.0", {"plain/__init__.py": "version = 'from the URL'\n"})
+    index.add("files", theirs)
+    needs = [f"plain @ {index.url}/files/{theirs[0]}", 'speech; extra == "more"']
+    folder(requires=needs)
+    if is_written_down:
+        Path("ext/PKG-INFO").write_text("Name: ext\n" + "".join(f"Requires-Dist: {line}\n" for line in needs))
+    install("bare-server", "./ext[more]")
+    assert venv.say("import plain; print(plain.version)") == "from the URL" and "speech" in venv.packages()
+
+
 def test_a_build_that_fails_changes_nothing(install, refused):
     install("bare-server", "torch==2.8.0")
     error = refused("build-failed", "rtx-4080", folder(more="raise SystemExit('error: no such header')"))

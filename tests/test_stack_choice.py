@@ -60,6 +60,25 @@ def test_a_package_that_nothing_makes_work_holds_nothing_back(install, refused, 
     assert (venv.torch(), result.exit_code, alarms(result)) == ("2.16.0+cu132", 0, [("package-incompatible", "hopper")])
 
 
+def test_the_dlls_of_a_windows_wheel_count_too(plan, shelves):
+    files = {"ops/_C.pyd": binaries.dll({"torch_cpu.dll": [], "cudart64_12.dll": []})}
+    shelves.add("simple", wheels.wheel("ops", "1", files, tag="py3-none-win_amd64"))
+    found = plan("bare-server", "ops", gpu=["RTX 4080"], platform="windows")
+    assert (found.build.torch, alarms(found)) == ("2.14.1+cu126", [])
+
+
+def test_an_optional_plug_in_for_torch_moves_nothing(plan, shelves):
+    files = {"mesh/core.abi3.so": library(), "mesh/torch_ops.so": library(TORCH, CUDA_12)}
+    shelves.add("simple", package("mesh", "1", files=files, requires=['torch; extra == "ml"'], extras=["ml"]))
+    found = plan("rtx-4080", "mesh")
+    assert (found.build.torch, alarms(found)) == ("2.16.0+cu132", [])
+
+
+def test_a_library_that_only_an_older_torch_brings_is_named(plan, shelves):
+    shelves.add("simple", package("ctranslate2", "4.4.0"))
+    assert "ctranslate2 4.4.0 needs libcudnn_ops_infer.so.8" in plan("gtx-1070", "ctranslate2").findings[-1].message
+
+
 def test_an_older_release_has_code_for_an_older_card(plan, shelves):
     for version, code in (("3", "sm_80"), ("2", "sm_60"), ("1", "sm_50")):
         shelves.add("simple", package("ops", version, CUDA_12, kernels=(code,)))
@@ -187,8 +206,8 @@ def test_what_only_the_staged_torch_shows_is_warned_of_with_a_cure_that_works(in
         shelves.add("simple", package("ops", version, TORCH, imports=(symbol,)))
     refused("extension-mismatch", "bare-server", "torch==2.8.0", "ops", strict=True)
     (finding,) = install("bare-server", "torch==2.8.0", "ops").findings
-    assert ERROR_OF_2_14 in finding.evidence
-    assert alarms(install("bare-server", *shlex.split(finding.fix)[2:])) == [] and venv.packages()["ops"] == "1"
+    assert ERROR_OF_2_14 in finding.evidence and shlex.split(finding.fix)[2:] == ["--python", str(venv), "ops"]
+    assert alarms(install("bare-server", *finding.packages)) == [] and venv.packages()["ops"] == "1"
 
 
 def test_an_installed_extension_holds_torch_unless_the_card_needs_another(install, shelves, venv):

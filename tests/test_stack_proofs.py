@@ -13,7 +13,7 @@ from support.venvs import cli_json, codes, linux_only
 import gpu_setup
 from gpu_setup import files, tables
 from gpu_setup.catalog import stack
-from gpu_setup.child.compute import busy_batch
+from gpu_setup.child.bench import busy_batch
 
 pytestmark = [linux_only, needs_cc]
 TORCH = "libtorch_cpu.so"
@@ -43,6 +43,17 @@ def test_each_package_is_tried_apart_from_the_others(install, call, shelves, tab
     assert "caller 1: works on cuda:0" in call.said()
     verified = call(gpu_setup.verify, "rtx-4080")
     assert codes(verified, "error") == ["package-failed"] * 2 and results(verified) == results(result)
+
+
+@pytest.mark.parametrize(("machine", "gpus", "more"), [("rtx-4080", 1, []), ("eight-h100", 8, ["all-reduce"])])
+def test_a_full_check_gives_each_step_a_result(install, call, monkeypatch, machine, gpus, more):
+    monkeypatch.setenv("STANDIN_GPUS", "9.0 " * gpus)
+    install(machine, no_verify=True)
+    found = call(lambda *a, **k: gpu_setup.verify(*a, full=True, **k), machine)
+    steps = ["attention", "FFT", "linear algebra", "torch.compile", *more]
+    # A stand-in can do none of them.
+    assert [(check.step, check.status) for check in found.verification.features] == [(step, "error") for step in steps]
+    assert codes(found, "error") == ["feature-failed"] * len(steps)
 
 
 def test_strict_refuses_a_package_whose_call_fails(install, refused, shelves, table):
@@ -79,6 +90,16 @@ def test_doctor_names_a_package_from_its_files_and_fix_replaces_it(install, doct
     assert codes(found, "warning") == ["extension-mismatch"] and ERROR_OF_2_8 in found.findings[0].evidence
     fix(call, "rtx-4080", found)
     assert (venv.packages()["ops"], venv.torch(), codes(doctor("rtx-4080"), "warning")) == ("2", "2.16.0+cu132", [])
+
+
+def test_a_cure_that_was_tried_in_vain_is_not_offered_again(install, doctor, call, shelves, venv):
+    shelves.add("simple", package("ops", "1", TORCH, imports=(ERROR_OF_2_8,)))
+    install("rtx-4080")
+    venv.uv("install", "ops")
+    assert install("rtx-4080", "plain", strict=True).changed
+    fix(call, "rtx-4080", doctor("rtx-4080", no_verify=True))
+    finding = doctor("rtx-4080", no_verify=True).findings[0]
+    assert (finding.code, finding.fixable) == ("extension-mismatch", False) and "pip uninstall ops" in finding.fix
 
 
 def test_a_toolkit_on_the_machine_is_no_cause_for_alarm(install, doctor, shelves, venv, tmp_path, monkeypatch):

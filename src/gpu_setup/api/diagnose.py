@@ -1,6 +1,5 @@
 """`diagnose`, which is `doctor`, and `verify`."""
 
-import os
 from dataclasses import dataclass, replace
 
 from gpu_setup import __version__
@@ -109,9 +108,6 @@ def verify(
 
 
 def _diagnosis(facts: Facts, target: Target, environment: str | None, options: Options) -> Diagnosis:
-    python = ["--python", os.fspath(options.python)] if options.python else []
     torch = facts.build.name if facts.build else None
-    findings = tuple(
-        remedies.with_flags(found, python, options.target_flags) for found in examine.conclude(facts, target)
-    )
+    findings = tuple(remedies.with_flags(found, options) for found in examine.conclude(facts, target))
     return Diagnosis(target.machine, environment, target.python.version, torch, findings, facts.verification)

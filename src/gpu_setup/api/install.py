@@ -74,7 +74,7 @@ def install(
 
             resolution = resolve(request, current, index, engine, host)
             check_gpu_requirement(resolution, request)
-            check_strict(resolution.conflicts, resolution.build, request)
+            check_strict(resolution, request)
             of_builds = check_buildable(resolution, compilers, request)
             changes = diff(resolution, current, before, request, compilers)
             plan = plan_of(resolution, request, environment)
@@ -95,7 +95,7 @@ def install(
             after = Survey(Inventory(environment))
             verification = try_packages(after, resolution, verification)
             announce.outcome(reporter, plan, removed, verification, after.inventory)
-            found = (*findings.after_install(resolution, request, after, verification), *of_builds)
+            found = (*findings.after_install(resolution, request, after, verification, options), *of_builds)
 
     exit_code = 3 if error_codes(found) else 0
     return InstallResult(plan, changes.alters_packages, removed, verification, found, exit_code)

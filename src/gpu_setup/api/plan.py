@@ -45,7 +45,7 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         else:
             resolution = _resolve(request, current, environment, reporter, host)
         check_gpu_requirement(resolution, request)
-        check_strict(resolution.conflicts, resolution.build, request)
+        check_strict(resolution, request)
         result = plan_of(resolution, request, environment)
         announce.plan(reporter, result)
         announce.dry_run(reporter, result, request)

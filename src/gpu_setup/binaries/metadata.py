@@ -14,6 +14,11 @@ def applies(requirement: Requirement, markers: Mapping[str, str], extras: Iterab
     return marker is None or any(marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras))
 
 
+def without_marker(requirement: Requirement) -> str:
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    return f"{requirement.name}{extras}" + (f" @ {requirement.url}" if requirement.url else str(requirement.specifier))
+
+
 @dataclass(frozen=True)
 class Metadata:
     name: str | None

@@ -24,6 +24,8 @@ class Installed:
     missing: tuple[str, ...] = ()
     mismatches: tuple[str, ...] = ()
     conflicts: tuple[Conflict, ...] = ()
+    in_vain: tuple[str, ...] = ()
+    """The packages, as "name==version", for which `install` has been tried already."""
     rivals: tuple[tuple[str, str], ...] = ()
     moved: tuple[MovedRuntime, ...] = ()
     has_python_headers: bool = True

@@ -71,6 +71,11 @@ def _pinned_by(inventory: Inventory) -> tuple[str, ...]:
     return tuple(found[:3])
 
 
+def in_vain(inventory: Inventory) -> tuple[str, ...]:
+    state, build = inventory.state, inventory.build
+    return state.incurable if state and build and state.torch == build.name else ()
+
+
 def _companion_mismatches(survey: Survey) -> tuple[str, ...]:
     installed = survey.inventory.by_name
     found = {
@@ -92,6 +97,7 @@ def installed(survey: Survey, constraints: BuildConstraints) -> Installed:
         missing=tuple(requirement.name for requirement in missing if not belongs_to_build(requirement)),
         mismatches=_companion_mismatches(survey),
         conflicts=survey.conflicts(constraints),
+        in_vain=in_vain(inventory),
         rivals=tuple(survey.rivals),
         moved=tuple(mismatches.moved_runtimes(inventory)),
         has_python_headers=(environment.include / "Python.h").exists(),

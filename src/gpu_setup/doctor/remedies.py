@@ -1,10 +1,11 @@
 """Commands that cure a fault, for the user's own distribution or OS."""
 
+import os
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_setup import text
+from gpu_setup.inputs.options import Options
 from gpu_setup.model import Finding, Machine
 
 _FAMILIES = ("ubuntu", "debian", "rhel", "fedora", "arch", "suse")
@@ -98,18 +99,17 @@ def nvidia_driver(machine: Machine, oldest: str, newest: str | None) -> str:
     return f"Install NVIDIA {which}, and reboot" + (f": {command}" if command else ".")
 
 
-def with_flags(finding: Finding, python: Sequence[str], target: Sequence[str]) -> Finding:
+def with_flags(finding: Finding, options: Options) -> Finding:
     """A cure must, when pasted, mean the environment that was examined, and the target too unless it names one."""
 
     def completed(command: re.Match[str]) -> str:
         names_target = re.match(r" --(cpu|gpu|backend|machine)\b", finding.fix[command.end() :])
-        flags = [*python, *([] if names_target else target)]
+        flags = ["--python", os.fspath(options.python)] if options.python else []
+        flags += [] if names_target else options.target_flags
         return f"{command[0]} {text.command(flags)}" if flags else command[0]
 
     # A second environment is by its nature not the one examined.
-    if finding.code == "gpu-left-aside" or (
-        finding.packages and not finding.fixable and finding.code != "package-failed"
-    ):
+    if finding.code == "gpu-left-aside":
         return finding
     return replace(finding, fix=re.sub(r"gpu-setup (install|verify|doctor)\b", completed, finding.fix))
 

@@ -28,12 +28,17 @@ def _way_out(conflict: Conflict, build: Build) -> str:
     name, entry = conflict.package.name, conflict.package.entry
     if conflict.kind == "driver-too-old":
         return "Update the NVIDIA driver."
+    if conflict.kind == "runtime-missing":
+        return f"Once your sources have it: {_install(*conflict.runtimes)}"
     if conflict.kind in _OF_THE_GPU:
         fix = f"Many programs do without it, or run it on the CPU. To remove it: pip uninstall {name}"
-    elif conflict.kind == "runtime-missing":
-        fix = f"Once your sources have it: {_install(*conflict.runtimes)}"
     else:
-        fix = f"Lift any pin on torch or on it, or give it an environment of its own: {_install(entry.label or name)}"
+        fix = (
+            f"No release fits a torch that the machine and your requirements allow. To remove it: pip uninstall {name}"
+        )
+    for maker in entry.makers if conflict.kind == "other-backend" else ():
+        if build.backend in maker.backends and "{" not in maker.url:
+            fix += f". Its makers' builds for this GPU are at {maker.url}, and need a torch or Python of their own"
     if entry.elsewhere and build.backend == "cuda" and conflict.kind not in _OF_THE_GPU:
         fix += f". A third party has wheels at {entry.elsewhere.format(flavour=build.flavour)}"
     return fix
@@ -81,7 +86,7 @@ def failed(check: PackageCheck, machine: Machine, severity: Severity = "warning"
     entry = stack.entry(check.name)
     what = f"its smallest call on {check.device}" if check.kind == "call" else "loading"
     message = f"{entry.label or check.name} {check.version} {_HOW.get(check.status, 'fails')} at {what}."
-    fix = f"Install it anew for this torch: pip uninstall -y {check.name}; {_install(check.name)}"
+    fix = f"pip uninstall -y {check.name}; {_install(check.name)}  # if it then fails again, do without it"
     for need in entry.system_needs:
         if re.search(need.sign, check.detail):
             fix = remedies.install(machine, need.name, need.name)
@@ -93,7 +98,8 @@ def packages(facts: Facts, found: Installed) -> Iterator[Finding]:
     for conflict in found.conflicts if found.build else ():
         if found.build and not is_disproved(conflict.package.name, facts.verification):
             named.add(conflict.package.name)
-            yield curable(conflict, found.build)
+            was_tried = f"{conflict.package.name}=={conflict.package.version}" in found.in_vain
+            yield incurable(conflict, found.build) if was_tried else curable(conflict, found.build)
     verification = facts.verification
     for check in verification.packages if verification else ():
         is_told = check.name in named or (verification and verification.devices[0].package == check.name)

@@ -6,20 +6,16 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
 
-from packaging.utils import canonicalize_name
-
-from gpu_setup import files, process, serial, text
+from gpu_setup import files, process, text
 from gpu_setup.engines.base import BuildSetting, ExactRequirement, ResolvedPackage
 from gpu_setup.engines.runner import NO_TORCH, Runner
+from gpu_setup.engines.uv_answers import locked_package, parse_report
 from gpu_setup.environment.interpreter import Environment
-from gpu_setup.index import tags
-from gpu_setup.index.links import Link, as_url, from_path
+from gpu_setup.index.links import Link, as_url
 from gpu_setup.index.sources import Access, SourceSettings
 from gpu_setup.model import EngineName, Python
 from gpu_setup.text import numbers
@@ -72,43 +68,6 @@ def leaving_no_lock_file(environment: Environment) -> Iterator[None]:
     finally:
         if is_ours:
             lock_file.unlink(missing_ok=True)
-
-
-@dataclass(frozen=True)
-class _Change:
-    name: str
-    action: str
-    version: str | None = None
-
-
-@dataclass(frozen=True)
-class _Report:
-    changes: tuple[_Change, ...]
-
-
-def parse_report(output: str) -> dict[str, ResolvedPackage]:
-    """uv calls this format a preview, so anything unexpected in it raises ValueError instead of being skipped."""
-    packages: dict[str, ResolvedPackage] = {}
-    for change in serial.load(_Report, serial.loads(output)).changes:
-        if change.action in ("installed", "reinstalled"):
-            packages[canonicalize_name(change.name)] = ResolvedPackage(change.version)
-        elif change.action != "uninstalled":
-            raise ValueError(f"{change.action!r} is not a known action")
-    return packages
-
-
-def _locked_package(entry: dict[str, Any], lock_folder: Path, python: Python) -> ResolvedPackage:
-    """One entry of a pylock.toml."""
-    links = []
-    for file in filter(None, (*entry.get("wheels", ()), entry.get("sdist"), entry.get("archive"))):
-        digest = file.get("hashes", {}).get("sha256")
-        if "url" in file:
-            filename = file.get("name") or unquote(file["url"].split("?")[0].rpartition("/")[2])
-            links.append(Link(filename, (file["url"],), digest))
-        else:
-            links.append(from_path((lock_folder / file["path"]).resolve(), digest))
-    usable = tags.installable([link for link in links if link.filename.endswith((".whl", ".tar.gz"))], python)
-    return ResolvedPackage(entry.get("version"), usable[0] if usable else None)
 
 
 def _platform_triple(python: Python) -> str:
@@ -216,7 +175,7 @@ class Uv:
         words += ["--python-platform", _platform_triple(python), "--python-version", python.version]
         self._runner.run(self._command("pip", "compile", *words), variables, "resolving")
         entries = files.read_toml(lock).get("packages", [])
-        return {entry["name"]: _locked_package(entry, lock.parent, python) for entry in entries}
+        return {entry["name"]: locked_package(entry, lock.parent, python) for entry in entries}
 
     def install(self, requirements: Sequence[ExactRequirement], prefix: Path, sources: SourceSettings) -> None:
         words = ["--no-deps", "--prefix", str(prefix), "-r", self._runner.write(requirements)]

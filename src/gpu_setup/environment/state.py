@@ -24,6 +24,8 @@ class State:
     """Where the wheels came from, without credentials."""
     limits: tuple[str, ...] = ()
     """The pin's ceilings for other projects of torch's index, whose wheels are among `links`."""
+    incurable: tuple[str, ...] = ()
+    """Packages, as "name==version", that an install could not make work beside this torch."""
 
     @property
     def flavour(self) -> str:
@@ -31,8 +33,9 @@ class State:
 
     def dumps(self) -> str:
         fields = asdict(self)
-        if not self.limits:  # so that a file from before this field is not rewritten
-            del fields["limits"]
+        for name in ("limits", "incurable"):  # so that a file from before these fields is not rewritten
+            if not fields[name]:
+                del fields[name]
         return json.dumps({"format": FORMAT, **fields}, indent=1) + "\n"
 
 

@@ -30,6 +30,7 @@ def _pip_install(*words: str) -> str:
 
 def command(recipe: Recipe, arguments: Sequence[str]) -> str:
     """`arguments` are the user's others, as given. Those never meet the vendor's index, whose copies are stale."""
+    arguments = [argument for argument in arguments if argument not in (part.name for part in recipe.beside)]
     arguments = [*arguments, *(part.requirement for part in recipe.beside), *_find_links(recipe.beside)]
     pins = [*(part.requirement for part in recipe.parts if part.name in TORCH_AND_COMPANIONS), *recipe.constraints]
     needs_two_steps = recipe.build.backend in ("rocm", "xpu") or recipe.builds_on_torch

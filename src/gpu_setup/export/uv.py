@@ -46,6 +46,20 @@ def _index_table(name: str, url: str, recipe: Recipe) -> list[str]:
     return lines
 
 
+def _indexes_of(recipe: Recipe, extra: str) -> dict[str, tuple[str, list[str]]]:
+    """For each project that is not on the default index, the name and the table of its own."""
+    found = {}
+    for part in (*recipe.parts, *recipe.beside):
+        if not part.page or part.page.endswith(".whl"):
+            continue
+        if recipe.index_url and (part in recipe.parts or part.page.startswith(recipe.index_url)):
+            found[part.name] = f"torch-{extra}", _index_table(f"torch-{extra}", recipe.index_url, recipe)
+        elif part in recipe.beside:
+            name = f"{part.name}-{extra}"
+            found[part.name] = name, _index_table(name, part.page, replace(recipe, flat=True, complete=True))
+    return found
+
+
 def _oldest_python(build: Build) -> str:
     return min(known.release(build.version, build.platform)["pythons"].split(), key=text.numbers)
 
@@ -62,16 +76,9 @@ def tables(recipes: Sequence[Recipe]) -> str:
             *(_requirement(part, recipe) for part in (*recipe.parts, *recipe.beside)),
             *recipe.constraints,
         ]
-        if recipe.index_url:
-            indexes[extra] = _index_table(f"torch-{extra}", recipe.index_url, recipe)
-            for part in (part for part in recipe.parts if part.page):
-                sources[part.name][extra] = f'{{ index = "torch-{extra}", extra = "{extra}" }}'
-        for part in (part for part in recipe.beside if part.page and not part.page.endswith(".whl")):
-            name = f"torch-{extra}"
-            if not (recipe.index_url and part.page and part.page.startswith(recipe.index_url)):
-                name = f"{part.name}-{extra}"
-                indexes[name] = _index_table(name, part.page or "", replace(recipe, flat=True, complete=True))
-            sources[part.name][extra] = f'{{ index = "{name}", extra = "{extra}" }}'
+        for project, (name, table) in _indexes_of(recipe, extra).items():
+            indexes[name] = table
+            sources[project][extra] = f'{{ index = "{name}", extra = "{extra}" }}'
     lines = [
         comment("Written by gpu-setup. Merge it into pyproject.toml; then: uv sync --extra NAME, uv run --extra NAME.")
     ]

@@ -70,12 +70,14 @@ def _build_of(source: SourcePackage, resolution: Resolution, asked: Requirements
     else:
         hashes = asked.hashed[source.name].hashes if source.name in asked.hashed else ()
         requirement = ExactRequirement(f"{source.name}=={tree.version}", hashes)
+    lines = [line for line in asked.others if line == source.line or line.name == source.name]
     build_requires = tree.build_requires
     if tree.compiles and numbers(build.version) < (2, 3):  # its cpp_extension imports what setuptools 70 dropped
         build_requires += ("setuptools<70",)
     return SourceBuild(
         name=source.name,
         requirement=requirement,
+        extras=frozenset(extra for line in lines for extra in line.extras),
         build_requires=build_requires,
         variables=_variables(source, resolution, compilers),
         compiles=tree.compiles,

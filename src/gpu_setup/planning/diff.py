@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT
+from packaging.requirements import Requirement
+
+from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT, name_of
 from gpu_setup.engines.base import ExactRequirement, ResolvedPackage
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.request import Request
@@ -50,6 +52,10 @@ def _by_path_or_url(resolution: Resolution, requirements: Requirements) -> tuple
     for line in (*requirements.others, *requirements.constraints):
         if line.is_direct and line not in built and (line.project in packages if line.project else any_lacks_version):
             direct.append(ExactRequirement(line.text, line.hashes))
+    for source in resolution.source_packages.values():
+        for given in map(Requirement, source.tree.requires):
+            if given.url and name_of(given) in packages:
+                direct.append(ExactRequirement(f"{given.name} @ {given.url}"))
     return tuple(direct)
 
 

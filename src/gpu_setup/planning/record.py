@@ -61,6 +61,8 @@ def _new_state(resolution: Resolution, inventory: Inventory, request: Request, f
     gpus = tuple(dict.fromkeys(map(spec_of, resolution.constraints.selection.gpus)))
     if previous and not declared:  # without target flags, keep the previous install's target
         declared, gpus = previous.declared, previous.gpus
+    conflicts = resolution.conflicts_in_play(request.requirements.other_names)
+    in_vain = [f"{conflict.package.name}=={conflict.package.version}" for conflict in conflicts]
     mirror = resolution.mirror or (previous.mirror if previous else None)
     return State(
         torch=resolution.build.name,
@@ -70,6 +72,7 @@ def _new_state(resolution: Resolution, inventory: Inventory, request: Request, f
         mirror=text.without_userinfo(mirror) if mirror else None,
         links=_links(resolution, inventory, previous, followers),
         limits=previous.limits if previous else followers.limits,
+        incurable=tuple(sorted({*(previous.incurable if previous else ()), *in_vain})),
     )
 
 

@@ -1,18 +1,19 @@
 """The resolutions that an install does not carry out."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from gpu_setup.doctor import stack
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.errors import InstallError, ResolutionError
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.compilers import Compilers
-from gpu_setup.model import Build, Finding, Verification
+from gpu_setup.model import Finding, Verification
 from gpu_setup.planning import builds
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.planning.trial import try_packages
-from gpu_setup.selection.stack.model import Conflict
 from gpu_setup.survey import Survey
+from gpu_setup.text import series
 from gpu_setup.transaction.stage import Stage
 
 
@@ -25,14 +26,20 @@ def check_gpu_requirement(resolution: Resolution, request: Request) -> None:
 
 def _refuse_warnings(findings: Iterable[Finding]) -> None:
     if warnings := [finding for finding in findings if finding.severity == "warning"]:
-        message = " ".join(finding.message for finding in warnings)
-        fix = f"Without --strict it is installed anyway. {warnings[0].fix}"
-        raise ResolutionError(warnings[0].code, message, fix, warnings[0].evidence)
+        first, others = warnings[0], [name for finding in warnings[1:] for name in finding.packages]
+        message = f"{first.message} Nor would {series(others)} work." if others else first.message
+        raise ResolutionError(first.code, message, f"Leave out --strict to install anyway. {first.fix}", first.evidence)
 
 
-def check_strict(conflicts: Iterable[Conflict], build: Build, request: Request) -> None:
+def _is_concerned(name: str, resolution: Resolution, request: Request) -> bool:
+    """A package that neither changes nor gets another torch is none of this install's doing."""
+    return not resolution.keeps_torch or name in resolution.versions or name in request.requirements.other_names
+
+
+def check_strict(resolution: Resolution, request: Request) -> None:
     if request.strict:
-        _refuse_warnings(stack.incurable(conflict, build) for conflict in conflicts)
+        concerned = [c for c in resolution.conflicts if _is_concerned(c.package.name, resolution, request)]
+        _refuse_warnings(stack.incurable(conflict, resolution.build) for conflict in concerned)
 
 
 def check_buildable(resolution: Resolution, compilers: Compilers, request: Request) -> list[Finding]:
@@ -52,7 +59,8 @@ def check_stage_strictly(
     """What could not be read before the download, and what only a call shows."""
     survey = Survey(staged)
     tried = try_packages(survey, resolution, verification, stage)
-    conflicts = survey.conflicts(resolution.constraints)
-    check_strict((c for c in conflicts if not stack.is_disproved(c.package.name, tried)), resolution.build, request)
-    checks = tried.packages if tried else ()
-    _refuse_warnings(stack.failed(check, resolution.target.machine) for check in checks if check.has_failed)
+    conflicts = [c for c in survey.conflicts(resolution.constraints) if not stack.is_disproved(c.package.name, tried)]
+    check_strict(replace(resolution, conflicts=tuple(conflicts)), request)
+    failures = [check for check in (tried.packages if tried else ()) if check.has_failed]
+    concerned = [check for check in failures if _is_concerned(check.name, resolution, request)]
+    _refuse_warnings(stack.failed(check, resolution.target.machine) for check in concerned)

@@ -97,6 +97,11 @@ class Resolution:
     conflicts: tuple[Conflict, ...] = ()
     """What is known against the packages that nothing makes work."""
 
+    def conflicts_in_play(self, named: Collection[str]) -> list[Conflict]:
+        """Those of the packages that were free to move, because they are `named` or are being installed."""
+        in_play = {*self.versions, *named}
+        return [c for c in self.conflicts if c.package.name in in_play or c.kind == "runtime-clash"]
+
     def without(self, left_out: Mapping[str, str], installed: Collection[str]) -> "Resolution":
         left_out = {**self.left_out, **left_out}
         return replace(

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpu_setup.binaries.metadata import without_marker
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import COMPANIONS, TORCH_AND_COMPANIONS, constraints_of, has_trait, name_of
 from gpu_setup.engines import stubs
@@ -52,11 +53,6 @@ def fallback_index(torch_source: Source | None) -> str | None:
 def _between(releases: Iterable[str]) -> str:
     ordered = sorted(releases, key=Version)
     return f">={ordered[0]},<={ordered[-1]}"
-
-
-def _without_marker(requirement: Requirement) -> str:
-    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-    return f"{requirement.name}{extras}{requirement.specifier}"
 
 
 @dataclass(frozen=True)
@@ -148,9 +144,7 @@ class Solver:
         self, build_packages: Mapping[str, BuildPackage], given: EngineInput, chosen: Mapping[str, BuildPackage]
     ) -> dict[str, ResolvedPackage]:
         """What changes besides `build_packages` and the `chosen` wheels of other packages."""
-        requires = {
-            name: map(_without_marker, package.general_requirements) for name, package in build_packages.items()
-        }
+        requires = {name: map(without_marker, package.general_requirements) for name, package in build_packages.items()}
         requires |= {name: map(str, package.metadata.requires) for name, package in chosen.items()}
         own = {**build_packages, **chosen}
         stand_ins = [stubs.requirement(self.engine.work, name, own[name].version, requires[name]) for name in own]

@@ -13,6 +13,7 @@ class SourceBuild:
 
     name: str
     requirement: ExactRequirement
+    extras: frozenset[str]
     build_requires: tuple[str, ...]
     variables: Mapping[str, str]
     """They name the target's GPUs. The user's own values win."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from gpu_setup import text
+from gpu_setup.binaries.metadata import without_marker
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of
 from gpu_setup.engines import stubs
 from gpu_setup.engines.base import BuildSetting, Engine, ExactRequirement
@@ -53,6 +54,11 @@ def _duration(build: SourceBuild) -> str:
     return "; this can take ten minutes or more" if build.compiles else ""
 
 
+def _is_met(requirement: Requirement, inventory: Inventory) -> bool:
+    present = inventory.by_name.get(name_of(requirement))
+    return present is not None and requirement.specifier.contains(present.version, prereleases=True)
+
+
 def _jobs() -> int:
     """One nvcc can take gigabytes, and ninja would start one for each core."""
     if sys.platform == "win32":
@@ -82,14 +88,16 @@ class SourceBuilder:
             message = f"A source package turns out to need {text.series(stray)}."
             raise ResolutionError("requirements-conflict", message, f"Name {stray[0]} on the command line too.")
         if new:
-            exact = [ExactRequirement(f"{name}=={version}") for name, version in new.items()]
+            urls = {name_of(given): given.url for given in map(Requirement, requirements) if given.url}
+            exact = [ExactRequirement(f"{n} @ {urls[n]}" if n in urls else f"{n}=={v}") for n, v in new.items()]
             self.engine.install(exact, folder, self.sources)
         return folder
 
     def _build_tools(self, build: SourceBuild) -> Path:
         inventory = self._inventory()
         of_torch = inventory.build_packages.keys()
-        declared = [line for line in build.build_requires if name_of(Requirement(line)) not in of_torch]
+        wanted = (given for given in map(Requirement, build.build_requires) if name_of(given) not in of_torch)
+        declared = [str(given) for given in wanted if not _is_met(given, inventory)]
         usual = [*_TAKEN_FOR_GRANTED, "ninja"] if build.compiles else _TAKEN_FOR_GRANTED
         try:
             return self._install([*declared, *(name for name in usual if name not in inventory.by_name)], of_torch)
@@ -119,15 +127,14 @@ class SourceBuilder:
         }
         return BuildSetting(variables, kept_in, _Progress(build.name, self.store.reporter))
 
-    def _add_what_it_turns_out_to_need(self, built: Path) -> None:
+    def _add_what_it_turns_out_to_need(self, built: Path, extras: Collection[str]) -> None:
         """A setup.py may compute its requirements, and then only the built package tells them."""
         inventory = self._inventory()
         unmet = []
         for package in prefix.packages(built):
-            for requirement in package.metadata.requirements(inventory.markers):
-                present = inventory.by_name.get(name_of(requirement))
-                if present is None or not requirement.specifier.contains(present.version, prereleases=True):
-                    unmet.append(str(requirement))
+            for requirement in package.metadata.requirements(inventory.markers, extras):
+                if not _is_met(requirement, inventory):
+                    unmet.append(without_marker(requirement))
         staged = {package.name for package in prefix.packages(self.stage)}
         try:
             prefix.merge(self._install(unmet, staged | inventory.build_packages.keys()), self.stage)
@@ -152,5 +159,5 @@ class SourceBuilder:
         if not prefix.packages(built):
             message = f"{self.engine.name} did not install {build.name}, so the environment stays as it was."
             raise InstallError("install-incomplete", message, "Try the other --installer.")
-        self._add_what_it_turns_out_to_need(built)
+        self._add_what_it_turns_out_to_need(built, build.extras)
         prefix.merge(built, self.stage)

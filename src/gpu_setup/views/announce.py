@@ -87,7 +87,7 @@ def plan(reporter: Reporter, plan: Plan) -> None:
     build(reporter, plan, str(local_path(index_url) or index_url) if index_url else "")
     for name, value in plan.variables.items():
         reporter.step("Sets", f"{name}={value}, in this environment alone")
-    if not plan.keep:
+    if plan.pip_is_same and not plan.keep:
         reporter.step("Same as", plan.pip_command)
 
 

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from gpu_setup.doctor import gather, stack
+from gpu_setup.doctor import gather, remedies, stack
 from gpu_setup.doctor.diagnose import diagnose_after_install, error_codes, softened
 from gpu_setup.doctor.facts import Facts, Installed
+from gpu_setup.inputs.options import Options
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Finding, Verification
 from gpu_setup.planning.resolution import Resolution
@@ -25,7 +26,7 @@ def _of_choice(resolution: Resolution) -> tuple[Finding, ...]:
     if resolution.held_back:
         packages = series(f"{held.name} {held.version} instead of {held.newest}" for held in resolution.held_back)
         message = f"torch {resolution.build.version} holds back {packages}."
-        findings.append(Finding("package-held-back", "info", message, fix="The newer release needs another torch."))
+        findings.append(Finding("package-held-back", "info", message))
     return tuple(findings)
 
 
@@ -70,25 +71,25 @@ def foreseen(resolution: Resolution, request: Request) -> tuple[Finding, ...]:
 
 def _incurable(resolution: Resolution, request: Request, verification: Verification | None) -> list[Finding]:
     """For the packages that the install was free to move. `doctor`'s cure for the others is to name them."""
-    in_play = {*resolution.versions, *request.requirements.other_names}
-    findings = []
-    for conflict in resolution.conflicts:
-        name = conflict.package.name
-        if (name in in_play or conflict.kind == "runtime-clash") and not stack.is_disproved(name, verification):
-            findings.append(stack.incurable(conflict, resolution.build))
-    return findings
+    conflicts = resolution.conflicts_in_play(request.requirements.other_names)
+    standing = [conflict for conflict in conflicts if not stack.is_disproved(conflict.package.name, verification)]
+    return [stack.incurable(conflict, resolution.build) for conflict in standing]
 
 
 def after_install(
-    resolution: Resolution, request: Request, survey: Survey, verification: Verification | None
+    resolution: Resolution, request: Request, survey: Survey, verification: Verification | None, options: Options
 ) -> tuple[Finding, ...]:
     """What keeps torch or a package off the GPU. `survey` is of the environment after the install."""
     inventory = survey.inventory
-    installed = Installed(conflicts=survey.conflicts(resolution.constraints), shadowing=gather.shadowing(inventory))
+    conflicts = survey.conflicts(resolution.constraints)
+    installed = Installed(conflicts=conflicts, in_vain=gather.in_vain(inventory), shadowing=gather.shadowing(inventory))
     if verification and verification.system_libraries:
         installed = replace(installed, shipped=gather.shipped(inventory))
     facts = replace(_facts(resolution, local_constraints(resolution), installed), verification=verification)
     incurable = _incurable(resolution, request, verification)
     told = {finding.packages for finding in incurable}
-    others = [finding for finding in _of_host(facts, resolution, request) if finding.packages not in told]
+    others = []
+    for finding in _of_host(facts, resolution, request):
+        if finding.packages not in told:
+            others.append(remedies.with_flags(finding, options) if finding.packages else finding)
     return (*others, *incurable, *_of_choice(resolution))

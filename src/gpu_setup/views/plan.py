@@ -48,6 +48,8 @@ class Plan:
     variables: dict[str, str]
     pip_command: str
     findings: tuple[Finding, ...] = ()
+    pip_is_same: bool = True
+    """False where pip would add a package that is left out here, or would build or load one differently."""
 
 
 def _reasons(resolution: Resolution) -> tuple[str, ...]:
@@ -74,7 +76,7 @@ def _reasons_of_stack(resolution: Resolution) -> list[str]:
         lines.append(f"`import {module}` loads {text.series(libraries)}, which it would not find by itself.")
     lines += [f"Leaving out {name}, since {rival} has the same files." for name, rival in resolution.left_out.items()]
     if building := resolution.source_packages:
-        lines.append(f"{text.series(building)} will be built from source, for this torch.")
+        lines.append(f"{text.series(building)} will be built from source.")
     return lines
 
 
@@ -90,6 +92,7 @@ def _other_arguments(request: Request) -> list[str]:
 
 def plan_of(resolution: Resolution, request: Request, environment: Environment) -> Plan:
     build, recipe = resolution.build, recipe_of(resolution, request)
+    builds_differently = any(not source.tree.uses_torch for source in resolution.source_packages.values())
     index_url = resolution.source.url if resolution.source else recipe.index_url
     return Plan(
         build=ChosenBuild(
@@ -109,4 +112,5 @@ def plan_of(resolution: Resolution, request: Request, environment: Environment) 
         variables=hook.wanted(resolution.fit, resolution.constraints).variables,
         pip_command=text.clean(pip.command(recipe, _other_arguments(request))),
         findings=findings.of_packages(resolution),
+        pip_is_same=not (resolution.left_out or resolution.preloads or builds_differently),
     )

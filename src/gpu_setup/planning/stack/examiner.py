@@ -82,7 +82,8 @@ class Examiner:
 
     def _requires(self, wheel: Link) -> frozenset[str]:
         metadata = self.metadata(wheel)
-        return frozenset(map(name_of, metadata.requires if metadata else ()))
+        requires = metadata.requires if metadata else ()
+        return frozenset(name_of(r) for r in requires if name_of(r) != "torch" or "extra" not in str(r.marker))
 
     def read(self, link: Link) -> GpuPackage:
         if link not in self._read:

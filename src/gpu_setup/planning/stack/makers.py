@@ -89,6 +89,8 @@ class Makers:
             return []
 
     def _sources(self, maker: Maker, version: str, build: Build, resolution: Resolution) -> list[Source]:
+        if maker.backends and build.backend not in maker.backends:
+            return []
         if maker.kind == "torch":
             own = resolution.source if build.name == resolution.build.name else None
             order = source_order.for_build(build, own, self._request, resolution.mirror, self._index)
@@ -105,20 +107,22 @@ class Makers:
         is_direct = any(line.is_direct and line.project == name for line in requirements.others)
         return not (is_direct or (source and source.line) or unwanted & {name, name.replace("-", "_"), ":all:"})
 
+    def _for_build(self, source: Source, maker: Maker, name: str, build: Build) -> list[Link]:
+        wheels = [link for link in self._listed(source, maker, name) if link.is_wheel]
+        # torch's index also has copies of general packages, and files of other flavours.
+        if maker.kind == "torch" and not (maker.hides_flavour and source.publisher):
+            wheels = [link for link in wheels if is_of_flavour(link, build)]
+        return tags.installable(wheels, self._solver.python)
+
     def wheels(self, name: str, version: str, build: Build, resolution: Resolution) -> list[tuple[Link, Source]]:
         """Newest first. Where the address holds the version, there is only `version`."""
         if not self._is_wanted(name):
             return []
         requirements, found = self._solver.requirements, []
         for maker in stack.entry(name).makers or (_ON_TORCHS_INDEX,):
-            if maker.backends and build.backend not in maker.backends:
-                continue
             for source in self._sources(maker, version, build, resolution):
-                links = tags.installable(self._listed(source, maker, name), self._solver.python)
-                # torch's index also has copies of general packages, and files of other flavours.
-                if maker.kind == "torch" and not (maker.hides_flavour and source.publisher):
-                    links = [link for link in links if is_of_flavour(link, build)]
-                found += [(link, source) for link in links if link.is_wheel and requirements.allows_hash_of(link)]
+                links = filter(requirements.allows_hash_of, self._for_build(source, maker, name, build))
+                found += [(link, source) for link in links]
         specifier = requirements.specifier(name)
         allowed = set(specifier.filter((link.version for link, _ in found), prereleases=build.nightly or None))
         found = [(link, source) for link, source in found if link.version in allowed]

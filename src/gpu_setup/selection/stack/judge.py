@@ -19,6 +19,7 @@ from gpu_setup.text import numbers
 
 GPU_BACKENDS: tuple[Backend, ...] = ("cuda", "rocm", "xpu")
 """Those whose packages link a runtime. Apple's GPU comes with the system."""
+_PYTHON_MODULE = re.compile(r"\.(cpython-[^/]+|abi3)\.so$|\.pyd$")
 
 
 def _gravity(conflict: Conflict) -> int:
@@ -35,12 +36,21 @@ def _backends_of(library: Library) -> set[Backend]:
     return linked | set(map(kernels.backend_of, library.kernels or ()))
 
 
+def _has_optional_torch_part(package: GpuPackage) -> bool:
+    """One that does not require torch, and has compiled modules that do without it, only offers a plug-in for it."""
+    contents = package.contents
+    doubtful = {*contents.unread, *(library.path for library in contents.libraries if library.links_torch)}
+    has_own_module = any(_PYTHON_MODULE.search(path) for path in contents.paths if path not in doubtful)
+    return has_own_module and "torch" not in package.requires and not package.entry.names
+
+
 def groups(package: GpuPackage, around: Surroundings) -> list[list[Library]]:
     """The libraries that must load, one of each list. Without a GPU, only those that extend torch count."""
     optional, unread = package.entry.optional, set(map(group_of, package.contents.unread))
     by_group: dict[str, list[Library]] = defaultdict(list)
+    is_plug_in = _has_optional_torch_part(package)
     for library in package.contents.libraries:
-        is_optional = optional and re.search(optional, library.path, re.I)
+        is_optional = (optional and re.search(optional, library.path, re.I)) or (is_plug_in and library.links_torch)
         if not is_optional and (library.links_torch or around.backend in GPU_BACKENDS):
             by_group[group_of(library.path)].append(library)
     found = []

@@ -18,7 +18,7 @@ class GpuPackage:
     version: str
     contents: Contents = Contents()
     requires: frozenset[str] = frozenset()
-    """The names that its metadata has, under any extra."""
+    """The names that its metadata has, under any extra; torch only if it needs no extra."""
     is_source: bool = False
     """Whether it is yet to be compiled."""
     built_for: str = ""
