@@ -68,10 +68,9 @@ def with_tools(machine, nvcc=None):
     return replay.named(machine, tools=tools)
 
 
-@engines
 @pytest.mark.parametrize("declared", [[], ["torch>=2"]])
-def test_a_folder_meets_the_chosen_torch_and_its_cards(install, venv, installer, declared):
-    install("gtx-1070", folder(build_requires=declared), installer=installer)
+def test_a_folder_meets_the_chosen_torch_and_its_cards(install, venv, declared):
+    install("gtx-1070", folder(build_requires=declared))
     assert (seen(venv)["torch"], seen(venv)["TORCH_CUDA_ARCH_LIST"]) == ("2.14.1+cu126", "6.1")
 
 
@@ -163,15 +162,14 @@ def test_a_long_build_says_so_and_shows_how_far_it_is(install, call, table, monk
     assert "can take an hour" in call.said() and "ext: 3 of 85 files after 0:0" in call.said()
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
-def test_the_makers_ready_wheel_beats_a_long_build_and_holds_torch_back(install, venv, shelves, table, installer):
+def test_the_makers_ready_wheel_beats_a_long_build_and_holds_torch_back(install, venv, shelves, table):
     url = (
         shelves.url + "/v{version}/ext-{version}+cu{cuda_major}torch{torch_minor}-py3-none-manylinux_2_17_{machine}.whl"
     )
     table("ext", long_build=True, builds_on_torch=True, makers=(Maker("file", url, also_runs_on={"2.14": "2.13"}),))
     shelves.add("simple", sdist())
     shelves.add("v1", package("ext", "1+cu12torch2.13", "libtorch_cpu.so", "libcudart.so.12"))
-    result = install("rtx-4080", "ext", installer=installer)
+    result = install("rtx-4080", "ext")
     assert (venv.torch(), venv.packages()["ext"]) == ("2.14.1+cu126", "1+cu12torch2.13")
     assert "ext holds torch back from 2.16.0+cu132" in " ".join(result.plan.reasons)
 

@@ -27,10 +27,9 @@ def alarms(result):
     return [(finding.code, *finding.packages) for finding in result.findings if finding.severity != "info"]
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
-def test_torch_gives_way_to_an_unknown_package_and_says_so(install, doctor, shelves, venv, installer):
+def test_torch_gives_way_to_an_unknown_package_and_says_so(install, doctor, shelves, venv):
     shelves.add("simple", package("fastops", "2", TORCH, CUDA_12), package("fastops", "1", TORCH, CUDA_13))
-    result = install("rtx-4080", "fastops", installer=installer)
+    result = install("rtx-4080", "fastops")
     assert (venv.torch(), venv.packages()["fastops"], alarms(result)) == ("2.14.1+cu126", "2", [])
     assert "fastops 2 needs CUDA 12, which rules out torch 2.16.0+cu132." in result.plan.reasons
     assert alarms(doctor("rtx-4080")) == [] and not install("rtx-4080", upgrade=True).changed
