@@ -273,9 +273,14 @@ def test_it_follows_in_a_later_plain_pip_install(install, shelves, venv, pip_fil
         shelves.add("simple", wheels.wheel("torchcodec", version))
         shelves.add("whl/cpu", wheels.wheel("torchcodec", f"{version}+cpu"))
     shelves.add("simple", wheels.vision("0.23.0", "2.8.0", "cu128", suffix=False))
+    shelves.add("simple", wheels.wheel("torchnew", "1"), wheels.wheel("torchold", "2"))
+    shelves.add("whl/cpu", wheels.wheel("torchnew", "1+cpu"), wheels.wheel("torchold", "1+cpu"))
+    projects = b'<a href="torchnew/">torchnew</a><a href="torchold/">torchold/</a>'
+    shelves.intercept = lambda handler: handler.path == "/whl/cpu/" and handler.reply(200, projects)
     install("bare-server", "torch==2.8.0", cpu=True)
     install("bare-server")
-    venv.pip("install", "viewer", "torchcodec")
+    venv.pip("install", "viewer", "torchcodec", "torchnew", "torchold")
+    assert (venv.packages()["torchnew"], venv.packages()["torchold"]) == ("1+cpu", "2")
     assert (venv.packages()["torchvision"], venv.packages()["torchcodec"]) == ("0.23.0+cpu", "0.7.0+cpu")
     assert json.loads((venv.path / ".gpu-setup/state.json").read_text())["format"] == 1
 

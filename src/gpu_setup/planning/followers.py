@@ -1,11 +1,13 @@
 """The other projects on torch's index, so that a later plain `pip install` takes them in torch's flavour."""
 
+import re
 from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from gpu_setup.catalog import stack
-from gpu_setup.catalog.packages import COMPANIONS
+from gpu_setup.catalog.packages import COMPANIONS, is_part_of_torch
 from gpu_setup.errors import GpuSetupError
 from gpu_setup.index import tags
 from gpu_setup.index.links import Link
@@ -20,12 +22,14 @@ from gpu_setup.selection.stack.model import GpuPackage, Surroundings
 from gpu_setup.tasks import Task, parallel
 
 _PATIENCE = 3.0
+_LISTED_PROJECT = re.compile(r">\s*([\w.-]*(?:torch|fbgemm|flash)[\w.-]*?)/?\s*</a>", re.I)
+"""The index also has copies of a hundred general packages, whose pages are not worth fetching."""
 
 
 @dataclass(frozen=True)
 class Followers:
     limits: tuple[str, ...] = ()
-    """A ceiling for each. Up to it, pip prefers the flavour's file, whose version has a suffix."""
+    """A ceiling for each that the table knows. Up to it, pip prefers the flavour's file, whose version has a suffix."""
     urls: tuple[str, ...] = ()
 
 
@@ -42,6 +46,16 @@ def _fitting(name: str, resolution: Resolution, source: Source, solver: Solver) 
     return [link for link in links if link.is_wheel and not judge(GpuPackage(name, link.version.public), around)]
 
 
+def _listed_projects(source: Source, solver: Solver) -> set[str]:
+    try:
+        page = solver.index.listings.page(f"{source.url.rstrip('/')}/")
+    except GpuSetupError:
+        return set()
+    names = _LISTED_PROJECT.findall(page.text) if page else []
+    projects = {canonicalize_name(name) for name in names if not name.endswith((".whl", ".gz"))}
+    return {name for name in projects if not is_part_of_torch(name)}
+
+
 def find(resolution: Resolution, solver: Solver) -> Followers:
     """Nothing for a torch that stays or is not from a vendor's index. A failure costs only this convenience."""
     source = resolution.source
@@ -56,9 +70,11 @@ def find(resolution: Resolution, solver: Solver) -> Followers:
 
     names = [entry.names for entry in stack.entries() if any(maker.kind == "torch" for maker in entry.makers)]
     found = list(filter(None, parallel(fitting, names)))
+    # Others may have moved on to pure releases on the default index, so they get no ceiling.
+    others = parallel(fitting, sorted(_listed_projects(source, solver) - set(names)))
     return Followers(
         tuple(f"{links[0].project}<={links[0].version.public}" for links in found),
-        tuple(link.urls[-1] for links in found for link in links),
+        tuple(link.urls[-1] for links in (*found, *others) for link in links),
     )
 
 
