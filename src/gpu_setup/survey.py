@@ -142,7 +142,8 @@ class Survey:
 
     @cached_property
     def _libraries(self) -> frozenset[str]:
-        of_torch = self.library_paths(self.inventory.build_packages.keys() & {"torch"}).get("torch", ())
+        torch = self.inventory.torch
+        of_torch = compiled.library_paths(torch) if torch else ()
         return self.system_libraries.union(map(posixpath.basename, of_torch))
 
     def surroundings(self, constraints: BuildConstraints) -> Surroundings | None:

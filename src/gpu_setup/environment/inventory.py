@@ -118,8 +118,11 @@ class Inventory:
     @property
     def unmet(self) -> list[Requirement]:
         """What the build requires, and has in another version."""
-        present = [(r, self.by_name.get(name_of(r))) for r in self._build_requirements]
-        return [r for r, package in present if package and not r.specifier.contains(package.version, prereleases=True)]
+        return [r for r in self._build_requirements if name_of(r) in self.by_name and not self.meets(r)]
+
+    def meets(self, requirement: Requirement) -> bool:
+        package = self.by_name.get(name_of(requirement))
+        return package is not None and requirement.specifier.contains(package.version, prereleases=True)
 
     def needed_by_others(self, leaving: Iterable[str]) -> set[str]:
         """Those of `leaving` that another package may need, under any of its extras. torch's own do not count."""

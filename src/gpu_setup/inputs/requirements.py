@@ -37,6 +37,10 @@ class Requirements:
     def other_names(self) -> frozenset[str]:
         return frozenset(line.name for line in self.others if line.name)
 
+    def is_direct(self, project: str) -> bool:
+        """Whether the user gives a path or URL for it."""
+        return any(line.is_direct and line.project == project for line in self.others)
+
     def specifier(self, project: str) -> SpecifierSet:
         combined = SpecifierSet()
         for pin in self.pins:

@@ -31,14 +31,10 @@ def _refuse_warnings(findings: Iterable[Finding]) -> None:
         raise ResolutionError(first.code, message, f"Leave out --strict to install anyway. {first.fix}", first.evidence)
 
 
-def _is_concerned(name: str, resolution: Resolution, request: Request) -> bool:
-    """A package that neither changes nor gets another torch is none of this install's doing."""
-    return not resolution.keeps_torch or name in resolution.versions or name in request.requirements.other_names
-
-
 def check_strict(resolution: Resolution, request: Request) -> None:
     if request.strict:
-        concerned = [c for c in resolution.conflicts if _is_concerned(c.package.name, resolution, request)]
+        named = request.requirements.other_names
+        concerned = [c for c in resolution.conflicts if resolution.concerns(c.package.name, named)]
         _refuse_warnings(stack.incurable(conflict, resolution.build) for conflict in concerned)
 
 
@@ -62,5 +58,5 @@ def check_stage_strictly(
     conflicts = [c for c in survey.conflicts(resolution.constraints) if not stack.is_disproved(c.package.name, tried)]
     check_strict(replace(resolution, conflicts=tuple(conflicts)), request)
     failures = [check for check in (tried.packages if tried else ()) if check.has_failed]
-    concerned = [check for check in failures if _is_concerned(check.name, resolution, request)]
+    concerned = [check for check in failures if resolution.concerns(check.name, request.requirements.other_names)]
     _refuse_warnings(stack.failed(check, resolution.target.machine) for check in concerned)

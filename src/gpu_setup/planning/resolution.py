@@ -102,6 +102,10 @@ class Resolution:
         in_play = {*self.versions, *named}
         return [c for c in self.conflicts if c.package.name in in_play or c.kind == "runtime-clash"]
 
+    def concerns(self, name: str, named: Collection[str]) -> bool:
+        """A package that is not `named`, and neither changes nor gets another torch, is left as it is."""
+        return not self.keeps_torch or name in self.versions or name in named
+
     def without(self, left_out: Mapping[str, str], installed: Collection[str]) -> "Resolution":
         left_out = {**self.left_out, **left_out}
         return replace(

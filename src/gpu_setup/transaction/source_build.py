@@ -54,11 +54,6 @@ def _duration(build: SourceBuild) -> str:
     return "; this can take ten minutes or more" if build.compiles else ""
 
 
-def _is_met(requirement: Requirement, inventory: Inventory) -> bool:
-    present = inventory.by_name.get(name_of(requirement))
-    return present is not None and requirement.specifier.contains(present.version, prereleases=True)
-
-
 def _jobs() -> int:
     """One nvcc can take gigabytes, and ninja would start one for each core."""
     if sys.platform == "win32":
@@ -97,7 +92,7 @@ class SourceBuilder:
         inventory = self._inventory()
         of_torch = inventory.build_packages.keys()
         wanted = (given for given in map(Requirement, build.build_requires) if name_of(given) not in of_torch)
-        declared = [str(given) for given in wanted if not _is_met(given, inventory)]
+        declared = [str(given) for given in wanted if not inventory.meets(given)]
         usual = [*_TAKEN_FOR_GRANTED, "ninja"] if build.compiles else _TAKEN_FOR_GRANTED
         try:
             return self._install([*declared, *(name for name in usual if name not in inventory.by_name)], of_torch)
@@ -133,7 +128,7 @@ class SourceBuilder:
         unmet = []
         for package in prefix.packages(built):
             for requirement in package.metadata.requirements(inventory.markers, extras):
-                if not _is_met(requirement, inventory):
+                if not inventory.meets(requirement):
                     unmet.append(without_marker(requirement))
         staged = {package.name for package in prefix.packages(self.stage)}
         try:

@@ -9,8 +9,7 @@ from gpu_setup.verifier import proof
 from gpu_setup.verifier.job import Job
 from gpu_setup.verifier.proof import Proof
 
-COMPILE = "torch.compile"
-_FUNCTIONS = {"attention": "attention", "FFT": "fft", "linear algebra": "linear_algebra", COMPILE: "compiled"}
+_FUNCTIONS = {"attention": "attention", "FFT": "fft", "linear algebra": "linear_algebra", "torch.compile": "compiled"}
 
 
 def check(job: Job, verification: Verification, system: str) -> Verification:

@@ -32,7 +32,7 @@ def public(version: str) -> str:
 
 
 def _without_rivals(resolution: Resolution, examiner: Examiner) -> Resolution:
-    """Of two that own the same files, the one asked for stays; else the one installed, or the one for the GPU."""
+    """Of two that own the same files, the one asked for stays; else the one for the GPU, or the one installed."""
     staying, asked = examiner.staying(resolution), examiner.solver.requirements.other_names
     names = {*staying, *resolution.versions}
 
@@ -132,10 +132,10 @@ class Completion:
 
     def _with_runtimes(self, resolution: Resolution, found: Examination) -> Resolution:
         """A torch that stays gets none for a package that the user has not named."""
-        in_play = {*resolution.versions, *self._solver.requirements.other_names}
+        named = self._solver.requirements.other_names
         runtimes: set[str] = set()
         for conflict in found.conflicts:
-            if conflict.kind == "runtime-missing" and (conflict.package.name in in_play or not resolution.keeps_torch):
+            if conflict.kind == "runtime-missing" and resolution.concerns(conflict.package.name, named):
                 runtimes.update(conflict.runtimes)
         return self._resolved_again(resolution, {}, sorted(runtimes)) if runtimes else resolution
 

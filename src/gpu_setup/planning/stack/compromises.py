@@ -24,7 +24,7 @@ _READ_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Options:
+class Choices:
     """For one conflict of one resolution."""
 
     conflict: Conflict

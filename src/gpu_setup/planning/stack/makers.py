@@ -104,7 +104,7 @@ class Makers:
         requirements, source = self._solver.requirements, self._solver.source_packages.by_name.get(name)
         policies = self._request.sources.policies
         unwanted = {item for policy, value in policies if policy == "no-binary" for item in value.split(",")}
-        is_direct = any(line.is_direct and line.project == name for line in requirements.others)
+        is_direct = requirements.is_direct(name)
         return not (is_direct or (source and source.line) or unwanted & {name, name.replace("-", "_"), ":all:"})
 
     def _for_build(self, source: Source, maker: Maker, name: str, build: Build) -> list[Link]:

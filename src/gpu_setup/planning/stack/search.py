@@ -10,7 +10,7 @@ from gpu_setup.model import Build
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.planning.solver import Solver
 from gpu_setup.planning.stack.completion import Completion
-from gpu_setup.planning.stack.compromises import Options
+from gpu_setup.planning.stack.compromises import Choices
 from gpu_setup.planning.stack.examiner import Examination, Examiner
 from gpu_setup.planning.stack.makers import Makers
 from gpu_setup.planning.vendor_resolver import Unavailable
@@ -84,7 +84,7 @@ class Search:
         conflicts |= {conflict.package.name: conflict for conflict in found.conflicts}
         return _Attempt(replace(resolution, compromises=tuple(compromises)), found, tuple(conflicts.values()), solver)
 
-    def _options(self, conflict: Conflict, attempt: _Attempt) -> Options:
+    def _choices(self, conflict: Conflict, attempt: _Attempt) -> Choices:
         resolution, name, requirements = attempt.resolution, conflict.package.name, self._solver.requirements
         is_named = name in requirements.other_names
         is_in_play = is_named or name in resolution.versions
@@ -94,13 +94,12 @@ class Search:
                 builds = {key: build for key, build in builds.items() if key in made.builds}
         if not is_in_play and (resolution.keeps_torch or name in self._freedom().ignored):
             builds = {}
-        is_direct = any(line.is_direct and line.project == name for line in requirements.others)
-        return Options(
+        return Choices(
             conflict,
             resolution,
             attempt.found,
             list(builds.values()),
-            is_in_play and not is_direct,
+            is_in_play and not requirements.is_direct(name),
             self._solver,
             self._examiner,
             self._makers,
@@ -110,7 +109,7 @@ class Search:
         """A compromise counts with all that follows from it, since it may trouble another package."""
         name = conflict.package.name
         others = [made for made in attempt.resolution.compromises if made.name != name]
-        for compromise in islice(self._options(conflict, attempt).best_first(), _MOST_FOR_ONE_CONFLICT):
+        for compromise in islice(self._choices(conflict, attempt).best_first(), _MOST_FOR_ONE_CONFLICT):
             if self._attempts >= _MOST_ATTEMPTS:
                 break
             try:
