@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from gpu_setup.tasks import cores
 
 MOST = 12
-_FEWEST = 2
+_FEWEST = 3
+"""Two large wheels, and the lane of the small ones."""
 _ENOUGH = 150e6
 """Bytes a second that keep two cores busy unpacking. Past that, more connections only take their time."""
 _BUSY = 0.7

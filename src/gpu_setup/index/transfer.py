@@ -28,6 +28,10 @@ IN_ONE_PIECE = 6 << 20
 """A file up to this size takes one request."""
 FAST = 100e6
 """Bytes a second past which the disk and the processor are the limit, and more connections only cost."""
+_BRIEF = 0.06
+"""Seconds. A piece that ends sooner has timed the request, and our other threads, more than the link."""
+_PAST_A_BURST = 8 << 20
+"""A limited link may pass a shorter piece at any speed."""
 RAW = {"Accept-Encoding": "identity"}
 
 
@@ -98,6 +102,7 @@ class Transfer:
     """Is told the size of each block."""
     _ranged: bool = True
     _in_parallel: bool = False
+    _one_is_enough: bool = False
 
     def _receive(self, response: "requests.Response", span: Span) -> None:
         size = _block_size(span[1] - span[0], self.ledger.size // (4 if self._in_parallel else 1))
@@ -158,8 +163,9 @@ class Transfer:
         while True:
             began, worked = time.perf_counter(), time.process_time()
             rate = self._piece(size)
-            is_busy = time.process_time() - worked > (time.perf_counter() - began) * cores() / 2
-            if rate is None or (rate < FAST and not is_busy):
+            seconds = time.perf_counter() - began
+            is_busy = time.process_time() - worked > seconds * cores() / 2
+            if rate is None or (rate < FAST and seconds > _BRIEF and not is_busy):
                 return
             size = int(min(rate, 4 * size, LARGEST_PIECE))
 
@@ -167,17 +173,24 @@ class Transfer:
         """Pieces of about a second, and shorter toward the end, so that the connections end together."""
         size: float = SMALLEST_PIECE
         with contextlib.suppress(NetworkError):  # what is left is fetched over one connection, which reports it
-            while self._ranged and (rate := self._piece(size)):
+            while self._ranged and not self._one_is_enough and (rate := self._piece(size)):
+                self._one_is_enough |= rate >= FAST and size >= _PAST_A_BURST
                 size = min(rate, 4 * size, LARGEST_PIECE, self.ledger.missing / connections.MOST)
                 size = max(size, SMALLEST_PIECE)
 
+    def _together_while_that_helps(self) -> None:
+        self._in_parallel, self._one_is_enough = True, False
+        count = min(connections.MOST, self.ledger.missing // SMALLEST_PIECE)
+        parallel(self._as_one_of_many, range(count), count)
+        self._in_parallel = False
+
     def run(self) -> None:
-        if self.ledger.missing > IN_ONE_PIECE:
+        """A slow start may be a busy moment of ours, so the choice between one connection and many is never final."""
+        while self._ranged and self.ledger.missing > IN_ONE_PIECE:
             self._alone_while_that_is_enough()
-            self._in_parallel = True
-            count = min(connections.MOST, self.ledger.missing // SMALLEST_PIECE)
-            parallel(self._as_one_of_many, range(count), count)
-            self._in_parallel = False
+            self._together_while_that_helps()
+            if not self._one_is_enough:
+                break
         while self._piece(self.ledger.size):
             pass
 

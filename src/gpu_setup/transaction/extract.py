@@ -73,10 +73,11 @@ def _batches(entries: Sequence[_Entry]) -> list[list[_Entry]]:
 
 
 def _ranges(batches: Sequence[Sequence[_Entry]]) -> list[tuple[int, int]]:
+    """Short gaps are included, since a request costs more than their bytes."""
     ranges: list[tuple[int, int]] = []
     for batch in batches:
         start = batch[0].info.header_offset
-        if ranges and ranges[-1][1] == start:
+        if ranges and 0 <= start - ranges[-1][1] <= _BATCH:
             start, _ = ranges.pop()
         ranges.append((start, batch[-1].end))
     return ranges
