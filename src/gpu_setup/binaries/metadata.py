@@ -45,7 +45,7 @@ class Metadata:
 
 
 def parse(text: str) -> Metadata:
-    fields, _ = parse_email(text)
+    fields, _ = parse_email(text.partition("\n\n")[0])  # the description is most of it
     requires = []
     for line in fields.get("requires_dist", ()):
         with contextlib.suppress(InvalidRequirement):  # installers reject or skip these too

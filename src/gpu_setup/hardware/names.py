@@ -32,10 +32,13 @@ def _products(title: str) -> Iterator[str]:
             yield part
 
 
-def _known() -> Iterator[tuple[str, str]]:
+def _known(makers: tuple[str, ...], letters: str = "") -> Iterator[tuple[str, str]]:
+    """Products with their PCI ids. Taking every title apart is slow, so those without `letters` are passed over."""
+    needed = set(letters)
     for row in table("aliases") + table("names"):
         for title in (row["name"], row.get("chip", "")):
-            yield from ((product, row["pci_id"]) for product in _products(title) if product)
+            if row["pci_id"].startswith(makers or "") and needed.issubset(title.lower()):
+                yield from ((product, row["pci_id"]) for product in _products(title) if product)
 
 
 def _starts(product: str) -> set[str]:
@@ -48,15 +51,13 @@ def _starts(product: str) -> set[str]:
 def _matches(spec: str) -> list[tuple[str, str]]:
     """Each product that the text could mean, with its PCI id. Trailing details such as "80GB" may be dropped."""
     makers = tuple(maker for maker, brands in _MAKERS.items() if re.search(brands, spec.lower()))
-    known = [(product, pci_id) for product, pci_id in _known() if pci_id.startswith(makers or "")]
     words = _words(spec)
     while True:
-        typed, letters = "".join(words), set("".join(words))
-        likely = (entry for entry in known if letters.issubset(entry[0].lower()))  # `_starts` is slow over all
-        if hits := [(product, pci_id) for product, pci_id in likely if typed in _starts(product)]:
+        typed = "".join(words)
+        if hits := [(product, pci_id) for product, pci_id in _known(makers, typed) if typed in _starts(product)]:
             return hits
         if len(words) < 2 or not _DETAIL.fullmatch(words[-1]):
-            raise _unknown(spec, typed, [product for product, _ in known])
+            raise _unknown(spec, typed, [product for product, _ in _known(makers)])
         words.pop()
 
 

@@ -87,10 +87,12 @@ class Cache:
 
     def trusted(self, part: str, name: str) -> list[Path]:
         """The private entries to read: this user's, and root's, who may have filled an image's cache."""
-        entries = sorted(
-            (self.root / part).glob(f"{key(name)}-*"), key=lambda entry: not _is_owned_by(entry, user_id())
-        )
-        return [entry for entry in entries if _is_owned_by(entry, user_id()) or _is_owned_by(entry, 0)]
+        folder, start = self.root / part, f"{key(name)}-"
+        try:
+            entries = [folder / found for found in os.listdir(folder) if found.startswith(start)]
+        except OSError:
+            return []
+        return list(dict.fromkeys(entry for owner in (user_id(), 0) for entry in entries if _is_owned_by(entry, owner)))
 
     @property
     def roots(self) -> tuple[Path, ...]:

@@ -114,7 +114,9 @@ class Unpacked:
     def _untouched(self, wanted: Part, *, is_suspect: bool) -> tuple[list[Member], dict[int, os.stat_result]] | None:
         """An edit through any link shows in a file's time. So does a copy of the cache, which the CRC then clears."""
         members, times = self._listing()
-        found = {number: os.stat(f"{self._files}{number}") for number, member in enumerate(members) if wanted(member)}
+        numbers = [number for number, member in enumerate(members) if wanted(member)]
+        with files.MANY_SMALL:
+            found = {number: os.stat(f"{self._files}{number}") for number in numbers}
         if any(file.st_size != members[number].size for number, file in found.items()):
             return None
         touched = {number: file.st_mtime_ns for number, file in found.items() if file.st_mtime_ns != times[number]}

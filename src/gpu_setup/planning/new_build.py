@@ -1,7 +1,7 @@
 """Resolves for a torch that is yet to be installed: the best build that can be had whole and meets the requirements."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +13,8 @@ from gpu_setup.catalog.packages import COMPANIONS, constraints_of
 from gpu_setup.engines.base import ResolvedPackage
 from gpu_setup.errors import GpuSetupError, InputError, ResolutionError
 from gpu_setup.hardware import amd
+from gpu_setup.index.links import Link
+from gpu_setup.index.store import Store
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Build
 from gpu_setup.planning import shortcut, source_order, unavailable
@@ -27,7 +29,7 @@ from gpu_setup.selection.fit import Fit
 from gpu_setup.selection.rank import Ranking, newest_first, rank
 from gpu_setup.selection.reasons import Rejection
 from gpu_setup.selection.refusal import check_companions, refusal
-from gpu_setup.tasks import Task
+from gpu_setup.tasks import Task, parallel
 from gpu_setup.text import numbers, series
 
 _MAX_CONFLICTS = 3
@@ -164,6 +166,21 @@ def _with_numpy(
     return given, solver.resolve(build_packages, given, {})
 
 
+@contextlib.contextmanager
+def _finding_sizes(wheels: Sequence[Link], store: Store) -> Iterator[None]:
+    """The plan needs them next, and the store remembers. A failure shows again then."""
+
+    def find() -> None:
+        store.client.pause(0.04)  # the engine takes longest, so it starts first
+        parallel(store.bytes_to_install, wheels)
+
+    finding = Task(find)
+    try:
+        yield
+    finally:
+        finding.wait(_PATIENCE)  # it may write to the work folder
+
+
 def _with_packages(
     outline: Resolution,
     candidate: Candidate,
@@ -185,7 +202,9 @@ def _with_packages(
     given = EngineInput(constraints_of(build), tuple(_versions_to_hold(build, preresolution, inputs)))
     others = shortcut.other_packages(preresolution, build_packages, build.label, given, inputs, solver)
     if others is None:
-        given, others = _with_numpy(build_packages, given, inputs, solver)
+        absent = [package.link for name, package in build_packages.items() if name not in installed]
+        with _finding_sizes(absent, solver.index.store):
+            given, others = _with_numpy(build_packages, given, inputs, solver)
     return replace(
         outline,
         companions=frozenset(build_packages) & frozenset(COMPANIONS),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gpu_setup import text
+from gpu_setup import files, text
 from gpu_setup.catalog.packages import name_of
 from gpu_setup.engines.base import Engine, ExactRequirement
 from gpu_setup.environment.distributions import Distribution
@@ -73,9 +73,12 @@ def _unshared_others(changes: Changes, environment: Environment, engine: Engine,
     folder = _install_others(changes, environment, engine, sources)
     if engine.name != "uv":
         return folder
-    if any(map(sharing.was_edited, prefix.packages(folder))):
+    with files.MANY_SMALL:
+        is_edited = any(map(sharing.was_edited, prefix.packages(folder)))
+    if is_edited:
         folder = _install_others(changes, environment, engine, replace(sources, no_cache=True))
-    sharing.give_own_modes(folder)
+    with files.MANY_SMALL:
+        sharing.give_own_modes(folder)
     return folder
 
 
