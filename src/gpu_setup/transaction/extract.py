@@ -1,13 +1,13 @@
 """Writes a wheel's members to disk, on several threads, each as soon as its bytes have arrived."""
 
 import io
-import itertools
 import os
 import re
 import struct
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -100,7 +100,7 @@ class Extraction:
     on_file: Callable[[int, str, int], None]
     """Is told each member's number, path and time of writing."""
     on_modules: Callable[[], None]
-    """Is called once every .py file is written, which is before the large libraries are."""
+    """Is called once every .py file is written, without waiting for the large libraries."""
 
     def _content(self, archive: zipfile.ZipFile, file: BinaryIO, info: zipfile.ZipInfo) -> Iterator[bytes]:
         if info.compress_type == zipfile.ZIP_DEFLATED:
@@ -142,6 +142,16 @@ class Extraction:
                 held.seek(entry.info.header_offset - start)
                 self._write(entry, self._content(archive, held, entry.info))
 
+    def _write_small(
+        self, archive: zipfile.ZipFile, modules: Sequence[Sequence[_Entry]], others: Sequence[Sequence[_Entry]]
+    ) -> None:
+        """On one thread, since a second would only wait for the first while large members wait for both."""
+        for batch in modules:
+            self._write_batch(archive, batch)
+        self.on_modules()
+        for batch in others:
+            self._write_batch(archive, batch)
+
     def run(self) -> list[Member]:
         """Raises Corrupt, or one of BAD_ZIP."""
         with self.arrival.open(is_urgent=True) as file, zipfile.ZipFile(file) as archive:
@@ -158,8 +168,7 @@ class Extraction:
             # A small file costs more than its bytes take to come, so those must not be the last.
             self.arrival.prefer(_ranges([*modules, *small]))
             make_folders(self.site, members)
-            threads = min(cores(), _MOST_THREADS)
-            parallel(lambda batch: self._write_batch(archive, batch), modules, threads)
-            self.on_modules()
-            parallel(lambda batch: self._write_batch(archive, batch), itertools.chain(small, large), threads)
+            jobs = [partial(self._write_small, archive, modules, small)]
+            jobs += [partial(self._write_batch, archive, batch) for batch in large]
+            parallel(lambda job: job(), jobs, min(cores(), _MOST_THREADS))
         return members
