@@ -1,25 +1,32 @@
 """Work that an install overlaps or spares, told by what happens and not by the clock."""
 
 import contextlib
+import math
 import os
 import platform
+import queue
+import random
 import socket
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from support import wheels
 from support.index import held_back
 from support.venvs import changes, linux_only, not_on_windows, run
 
+from gpu_setup import files
 from gpu_setup.engines.uv import Uv
-from gpu_setup.index import adapter, cache, connections
+from gpu_setup.index import adapter, cache, connections, transfer
+from gpu_setup.index.arrival import Arrival
 from gpu_setup.index.client import Client
+from gpu_setup.index.ledger import Ledger
 from gpu_setup.index.sources import Access
 from gpu_setup.planning import target
 from gpu_setup.tasks import Task, give_way, parallel
-from gpu_setup.transaction import prefix
+from gpu_setup.transaction import extract, prefix
 
 
 @pytest.fixture
@@ -76,6 +83,10 @@ def test_a_host_is_looked_up_once_and_each_of_its_addresses_tried(index, monkeyp
     assert len(lookups) == 1 and index.log[0][2]["Host"].startswith("index.test")
 
 
+def is_unpacked(project):
+    return any(project in label.read_text() for label in cache.default_folder().glob("*/unpacked/*/wheel.json"))
+
+
 def test_a_small_wheel_does_not_wait_for_a_large_ones_turn(install, index, monkeypatch):
     monkeypatch.setattr(connections, "cores", lambda: 2)
     names = [f"nvidia-large{number}" for number in range(3)]
@@ -87,12 +98,79 @@ def test_a_small_wheel_does_not_wait_for_a_large_ones_turn(install, index, monke
         start, end = map(int, handler.headers.get("Range", "bytes=0-0").removeprefix("bytes=").split("-"))
         return start <= 8 << 20 <= end
 
-    def small_is_unpacked():
-        return any("cudnn" in label.read_text() for label in cache.default_folder().glob("*/unpacked/*/wheel.json"))
-
-    outcomes = held_back(index, is_in_middle, small_is_unpacked)
+    outcomes = held_back(index, is_in_middle, lambda: is_unpacked("cudnn"))
     install("rtx-4080", no_verify=True)
     assert outcomes == [True] * 4
+
+
+def test_on_two_cores_no_other_large_wheel_begins_before_torch_is_unpacked(install, index, monkeypatch):
+    monkeypatch.setattr(connections, "cores", lambda: 2)
+    monkeypatch.setattr(connections, "_WINDOWS_TO_TELL", math.inf)
+    index.add("whl/cu132", wheels.torch("2.16.0+cu132", ["89", "80"], ["nvidia-large"], ballast=13 << 20))
+    index.add("simple", wheels.wheel("nvidia-large", "1", {"nvidia/large.bin": bytes(13 << 20)}))
+    outcomes = set()
+
+    def note(handler):
+        if "nvidia_large" in handler.path and "Range" in handler.headers:
+            outcomes.add(is_unpacked("torch"))
+
+    index.intercept = note
+    install("rtx-4080", no_verify=True)
+    assert outcomes == {True}
+
+
+def test_a_large_member_does_not_wait_for_small_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(extract, "cores", lambda: 2)
+    noise = random.Random(0).randbytes
+    contents = {f"torch/{number}.py": noise(400_000) for number in range(8)} | {"torch/large.so": noise(2 << 20)}
+    (tmp_path / "wheel.zip").write_bytes(wheels.wheel("torch", "1", contents)[1])
+    arrival, written = Arrival(tmp_path / "wheel.zip", threading.Event()), queue.Queue()
+    extraction = extract.Extraction(arrival, tmp_path / "site", lambda _, path, __: written.put(path), lambda: None)
+    with files.MANY_SMALL:
+        running = Task(extraction.run)
+        assert written.get(timeout=20).endswith("large.so")
+    assert contents.keys() <= {member.name for member in running.result()}
+
+
+def test_sizes_are_asked_for_while_the_engine_resolves(plan, index, monkeypatch):
+    asked, resolve, waited = threading.Event(), Uv.resolve, []
+    index.intercept = lambda handler: handler.command == "HEAD" and "/torch-" in handler.path and asked.set()
+    monkeypatch.setattr(Uv, "resolve", lambda *arguments: waited.append(asked.wait(20)) or resolve(*arguments))
+    plan("bare-server", "torch")
+    assert waited == [True]
+    assert sum(command == "HEAD" and "/torch-" in path for command, path, _ in index.log) == 1
+
+
+def connections_by_piece(tmp_path, monkeypatch, seconds_for):
+    """Whether each piece of a gigabyte was one of many. `seconds_for` is given its number and its size."""
+    clock, in_parallel = threading.local(), []
+
+    class Simulated(transfer.Transfer):
+        def _finish(self, span):
+            in_parallel.append(self._in_parallel)
+            clock.now += seconds_for(len(in_parallel), span[1] - span[0])
+            self.ledger.advance(span, span[1] - span[0])
+
+    fake = SimpleNamespace(perf_counter=lambda: vars(clock).setdefault("now", 0), process_time=lambda: 0)
+    monkeypatch.setattr(transfer, "time", fake)
+    with contextlib.closing(Ledger(tmp_path / "part", 1 << 30, threading.Event())) as spans:
+        Simulated(None, "", tmp_path / "part", spans, contextlib.nullcontext, None).run()
+    assert spans.missing == 0
+    return in_parallel
+
+
+def test_a_brief_first_piece_brings_no_more_connections(tmp_path, monkeypatch):
+    assert not any(connections_by_piece(tmp_path, monkeypatch, lambda _, size: 0.04 + size / 500e6))
+
+
+def test_after_a_slow_start_a_fast_link_is_back_to_one_connection(tmp_path, monkeypatch):
+    pieces = connections_by_piece(tmp_path, monkeypatch, lambda number, size: size / (500e6 if number > 1 else 1e6))
+    assert pieces[1] and not any(pieces[-10:])
+
+
+def test_a_link_that_allows_bursts_keeps_its_connections(tmp_path, monkeypatch):
+    pieces = connections_by_piece(tmp_path, monkeypatch, lambda _, size: 0.001 + max(size - (4 << 20), 0) / 10e6)
+    assert all(pieces[3:])
 
 
 @pytest.mark.parametrize(("rate", "windows", "at_once"), [(1e6, 8, 3), (1e6, 7, 2), (1e12, 8, 2)])

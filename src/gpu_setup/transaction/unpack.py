@@ -147,7 +147,9 @@ class Unpacker:
         folders: list[Path | None] = [None] * len(wheels)
         early_count, early_are_done = sum(not _is_late(link) for link in wheels), threading.Event()
         put_off: list[Callable[[], None]] = []
-        choosing = threading.Lock()
+        choosing, second_turn = threading.Lock(), contextlib.ExitStack()
+        if any(link.project == "torch" for link in others):  # it is compiled as well, and so keeps two cores busy
+            second_turn.enter_context(self.store.connections.wheel())
 
         def unpack(link: Link) -> None:
             place = wheels.index(link)
@@ -163,7 +165,8 @@ class Unpacker:
                     is_last = not others
                 if is_last and _is_late(link):
                     give_way()  # to the import, which can use one core alone and so must have it
-                unpack(link)
+                with second_turn if link.project == "torch" else contextlib.nullcontext():
+                    unpack(link)
 
         def all_small() -> None:
             for link in small:
