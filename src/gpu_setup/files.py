@@ -141,6 +141,16 @@ def link(source: str | Path, target: str | Path) -> bool:
     return True
 
 
+def can_link(source: Path, target: Path) -> bool:
+    """Between two folders. Only a try tells: two mounts of one disk take no links from each other."""
+    try:
+        with scratch(source) as here, scratch(target) as there:
+            (here / "probe").touch()
+            return link(here / "probe", there / "probe")
+    except OSError:
+        return False
+
+
 def sha256(path: Path) -> str:
     return digest(path, "sha256")
 

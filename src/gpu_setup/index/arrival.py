@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpu_setup.index.failures import cancelled
 from gpu_setup.index.ledger import Ledger
+from gpu_setup.index.stream import Stream
 from gpu_setup.index.transfer import IN_ONE_PIECE
 
 _HASHED_AT_ONCE = 2 << 20
@@ -20,6 +21,16 @@ class Arrival:
     cancel: threading.Event
     ledger: Ledger | None = None
     """None when the file is all there."""
+    stream: Stream | None = None
+
+    @property
+    def is_streamed(self) -> bool:
+        """If so, one thread must read it from front to back, or call `end_stream` before it reads."""
+        return self.stream is not None and not self.stream.ended.is_set()
+
+    def end_stream(self) -> None:
+        if self.stream:
+            self.stream.end()
 
     def prefer(self, ranges: Sequence[tuple[int, int]]) -> None:
         """Has these bytes fetched next, in this order."""
@@ -39,6 +50,10 @@ class Arrival:
     def sha256(self) -> str:
         digest, buffer = hashlib.sha256(), memoryview(bytearray(_HASHED_AT_ONCE))
         with open(self.path, "rb", buffering=0) as file:
+            if self.stream:
+                self.stream.ended.wait()
+                digest = self.stream.digest
+                file.seek(self.stream.position)
             while True:
                 self.wait(file.tell(), file.tell() + len(buffer))
                 if not (count := file.readinto(buffer)):
@@ -54,7 +69,14 @@ class _WaitingFile(io.FileIO):
     def read(self, size: int | None = -1, /) -> bytes:
         start = self.tell()
         end = start + (1 << 62 if size is None or size < 0 else size)
+        stream, streamed = self._arrival.stream, b""
         if self._is_urgent:
             self._arrival.prefer([(start, end)])
+            if stream and start < stream.size:
+                stream.end()
+        elif stream:
+            streamed = stream.read(start, end)
+            if self.seek(start + len(streamed)) == end:
+                return streamed
         self._arrival.wait(start, end)
-        return super().read(size)
+        return streamed + super().read(-1 if size is None or size < 0 else size - len(streamed))

@@ -32,12 +32,21 @@ class Connections:
         self._begin_window()
         self._fastest, self._windows = 0.0, 0
         self._wheels, self._turnstile = 0, threading.Lock()
+        self._has_had_slow_stream = False
         self.most_wheels = min(max(cores(), 2), _MOST_WHEELS) + 1
 
     @property
     def is_link_the_limit(self) -> bool:
         """By the best rate so far, since time in which a slow link stands idle is never made up."""
         return 0 < self._fastest < self._enough
+
+    @property
+    def favour_streams(self) -> bool:
+        """A stream spares the cores, but has one connection and lets it wait."""
+        return self._fastest >= self._enough and not self._has_had_slow_stream
+
+    def note_slow_stream(self) -> None:
+        self._has_had_slow_stream = True
 
     def _has_room_for_a_wheel(self) -> bool:
         is_surely_slow = self.is_link_the_limit and self._windows >= _WINDOWS_TO_TELL

@@ -13,12 +13,15 @@ from typing import TypeVar
 from gpu_setup import disk, text
 from gpu_setup.errors import InstallError, NetworkError
 from gpu_setup.index import cache, deflate, ledger
+from gpu_setup.index.allowance import Allowance
 from gpu_setup.index.arrival import Arrival
 from gpu_setup.index.client import Client
 from gpu_setup.index.connections import Connections
+from gpu_setup.index.failures import cancelled
 from gpu_setup.index.ledger import Ledger
 from gpu_setup.index.links import Link
-from gpu_setup.index.transfer import SMALLEST_PIECE, Remote, Transfer, fetch_unsized
+from gpu_setup.index.stream import Stream
+from gpu_setup.index.transfer import IN_ONE_PIECE, SMALLEST_PIECE, Remote, Transfer, fetch_unsized
 from gpu_setup.model import Event
 from gpu_setup.progress import Reporter
 from gpu_setup.tasks import Task
@@ -42,12 +45,18 @@ def read_checked(arrival: Arrival, sha256: str | None, reader: Reader[T]) -> T:
     """Raises Corrupt."""
     digest = Task(lambda: arrival.sha256() if sha256 else None)
 
+    def read() -> T:
+        try:
+            return reader(arrival)
+        finally:
+            arrival.end_stream()
+
     def check_hash() -> None:
         if digest.result() != sha256:
             raise Corrupt("its SHA-256 is not the one listed")
 
     try:
-        result = reader(arrival)
+        result = read()
     except BAD_ZIP:
         check_hash()
         raise Corrupt("it is not a whole zip archive") from None
@@ -67,7 +76,10 @@ class Download:
     remote: Remote
     part: Path
     rank: int
+    allowance: Allowance | None = None
+    """Given for a reader that can take a stream."""
     _shown: float = 0.0
+    _has_gap: bool = False
 
     def _report(self, done: int, total: int) -> None:
         if time.monotonic() - self._shown > 0.1 or done == total:
@@ -86,18 +98,30 @@ class Download:
     def _urls(self) -> Sequence[str]:
         return self.link.urls[self.link.urls.index(self.remote.url) :]
 
-    def _fill(self, spans: Ledger) -> None:
+    def _transfer(self, url: str, spans: Ledger) -> Transfer:
         def report(received: int) -> None:
             self.connections.count(received)
             self._report(spans.size - spans.missing, spans.size)
 
-        def fetch(url: str) -> None:
-            Transfer(
-                self.client, url, self.part, spans, functools.partial(self.connections.one, self.rank), report
-            ).run()
+        return Transfer(self.client, url, self.part, spans, functools.partial(self.connections.one, self.rank), report)
 
+    def _stream(self, spans: Ledger) -> Stream | None:
+        """For all but the directory of a large file, of which nothing is here yet."""
+        is_worth_it = self.connections.favour_streams and spans.missing == spans.size > IN_ONE_PIECE
+        if not (self.allowance and is_worth_it):
+            return None
+        transfer = self._transfer(self.remote.url, spans)
+        return Stream(transfer, spans.size - SMALLEST_PIECE, self.allowance, is_hashed=bool(self.link.sha256))
+
+    def _fill(self, spans: Ledger, stream: Stream | None) -> None:
         try:
-            self._from_first_that_serves(self._urls, fetch)
+            if stream:
+                rest = stream.size, spans.size
+                self._from_first_that_serves(self._urls, lambda url: self._transfer(url, spans).run_for(*rest))
+                stream.ended.wait()
+                if stream.was_slow:
+                    self.connections.note_slow_stream()
+            self._from_first_that_serves(self._urls, lambda url: self._transfer(url, spans).run())
         finally:
             spans.close()
 
@@ -106,21 +130,28 @@ class Download:
             message = f"{self.link.filename} needs {text.size(size)} in {self.part.parent}, which has less free."
             raise InstallError("no-space", message, "Free some, or set GPU_SETUP_CACHE_DIR to a larger disk.")
         spans = Ledger(self.part, size, self.client.cancel)
-        arrival = Arrival(self.part, self.client.cancel, spans)
+        stream = self._stream(spans)
+        arrival = Arrival(self.part, self.client.cancel, spans, stream)
         arrival.prefer([(size - SMALLEST_PIECE, size)])  # a zip's directory is at its end
-        filling = Task(lambda: self._fill(spans))
+        filling = Task(lambda: self._fill(spans, stream))
         reading = Task(lambda: read_checked(arrival, self.link.sha256, reader))
         try:
-            reading.wait()
+            # A silent socket must not hold Ctrl-C up.
+            while not reading.wait(0.1):
+                if self.client.cancel.is_set() and stream and stream.is_receiving:
+                    raise cancelled()
             if isinstance(reading.error, (Corrupt, NetworkError, type(None))):
-                while not filling.wait(0.1):  # a silent socket must not hold Ctrl-C up
+                while not filling.wait(0.1):
                     self.client.pause(0)
                 filling.result()
         finally:
             spans.close()
         if spans.was_rewritten and not spans.missing:
             return read_checked(Arrival(self.part, self.client.cancel), self.link.sha256, reader)
-        return reading.result()
+        result, self._has_gap = reading.result(), spans.gap is not None
+        if stream:
+            stream.settle()
+        return result
 
     def _once(self, reader: Reader[T]) -> T:
         if self.remote.size is not None:
@@ -130,7 +161,7 @@ class Download:
         return read_checked(Arrival(self.part, self.client.cancel), self.link.sha256, reader)
 
     def run(self, reader: Reader[T], path: Path) -> T:
-        """When this returns, the file lies at `path`, whole and checked."""
+        """When this returns, the file lies at `path`, whole and checked, unless the allowance left a gap in it."""
         if not self.link.sha256:
             self.reporter.detail(f"No hash is listed for {self.link.filename}: checking its length and zip CRCs.")
         # Bytes kept from an earlier run may have rotted, so a resumed file gets one fresh try.
@@ -142,7 +173,8 @@ class Download:
             if not may_try_again:
                 raise damaged(self.link, problem) from None
             return self.run(reader, path)
-        disk.replace(self.part, path)
-        with contextlib.suppress(OSError):
-            cache.unlink_without_waiting(ledger.path_of(self.part))
+        if not self._has_gap:
+            disk.replace(self.part, path)
+            with contextlib.suppress(OSError):
+                cache.unlink_without_waiting(ledger.path_of(self.part))
         return result

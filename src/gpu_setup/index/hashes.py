@@ -25,6 +25,11 @@ def may_match(link: Link, pinned: Collection[str]) -> bool:
     return True
 
 
+def needs_file(pinned: Collection[str], sha256: str | None) -> bool:
+    """Whether `check` does."""
+    return bool(pinned) and f"sha256:{sha256}" not in pinned
+
+
 def check(path: Path, pinned: Collection[str], sha256: str | None = None) -> tuple[str, ...]:
     """`sha256` is the file's, if that has been checked. Returns the hashes that it is now known to have."""
     known = {f"sha256:{sha256}"} if sha256 else set()

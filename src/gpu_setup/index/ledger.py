@@ -44,6 +44,8 @@ class Ledger:
                 win32.extend_with_hole(file, size)
         self._queued = [[0, size]] if saved is None else saved
         self._taken: list[Span] = []
+        self.gap: Span | None = None
+        """Bytes that went to their reader and not into the file. This run is done with them, and the next is not."""
         self.missing = sum(end - start for start, end in self._queued)
         self._lock = threading.RLock()
         self._waiting: dict[threading.Event, tuple[int, int]] = {}
@@ -58,11 +60,13 @@ class Ledger:
     def _save(self) -> None:
         self._missing_when_saved = self.missing
         if not self._is_closed:
+            spans = [*filter(None, [self.gap]), *self._taken, *self._queued]
             self._file.seek(0)
-            self._longest = self._file.write(json.dumps([*self._taken, *self._queued]).encode().ljust(self._longest))
+            self._longest = self._file.write(json.dumps(spans).encode().ljust(self._longest))
 
-    def _has(self, start: int, end: int) -> bool:
-        return not any(low < end and start < high and low < high for low, high in (*self._taken, *self._queued))
+    def has(self, start: int, end: int) -> bool:
+        with self._lock:
+            return not any(low < end and start < high and low < high for low, high in (*self._taken, *self._queued))
 
     def take(self, most: int) -> Span | None:
         """The next bytes to fetch, which are the caller's until `give_back`."""
@@ -76,14 +80,16 @@ class Ledger:
             self._taken.append([start, end])
             return self._taken[-1]
 
-    def advance(self, span: Span, count: int) -> None:
+    def advance(self, span: Span, count: int, *, is_stored: bool = True) -> None:
         with self._lock:
+            if not is_stored:
+                self.gap = [self.gap[0] if self.gap else span[0], span[0] + count]
             span[0] += count
             self.missing -= count
             if self._missing_when_saved - self.missing >= self.size / _SAVES:
                 self._save()
             for arrived, wanted in self._waiting.items():
-                if self._has(*wanted):
+                if self.has(*wanted):
                     arrived.set()
 
     def give_back(self, span: Span) -> None:
@@ -97,7 +103,7 @@ class Ledger:
         with self._lock:
             self.was_rewritten |= self.missing < self.size
             span[:] = [0, self.size]
-            self._queued, self.missing = [], self.size
+            self._queued, self.missing, self.gap = [], self.size, None
             self._save()
 
     def prefer(self, ranges: Sequence[tuple[int, int]]) -> None:
@@ -119,7 +125,7 @@ class Ledger:
     def wait(self, start: int, end: int) -> None:
         """Until these bytes are in the file. Raises NetworkError if they never will be."""
         with self._lock:
-            if self._has(start, end):
+            if self.has(start, end):
                 return
             arrived = threading.Event()
             self._waiting[arrived] = start, end

@@ -14,6 +14,7 @@ from gpu_setup.binaries import metadata
 from gpu_setup.binaries.metadata import Metadata
 from gpu_setup.errors import NetworkError
 from gpu_setup.index import cache, ledger, remote_zip
+from gpu_setup.index.allowance import Allowance
 from gpu_setup.index.arrival import Arrival
 from gpu_setup.index.client import Client
 from gpu_setup.index.connections import Connections
@@ -111,6 +112,9 @@ class Store:
         part = self._cached(link, _PART)
         return ledger.missing_bytes(part, self.size(link)) if part else self.size(link)
 
+    def is_partly_fetched(self, link: Link) -> bool:
+        return self._cached(link, _PART) is not None
+
     def unpacked(self, link: Link, pinned: Collection[str] = ()) -> Unpacked | None:
         """Its files in the cache, if they came from a wheel with one of the `pinned` hashes."""
         for kept in map(Unpacked, self.cache.trusted("unpacked", self.identity(link))):
@@ -135,20 +139,29 @@ class Store:
         self._checked.add(path)
         return result
 
-    def _read_remote(self, link: Link, entry: Path, reader: Reader[T], rank: int) -> tuple[Path, T]:
+    def _read_remote(
+        self, link: Link, entry: Path, reader: Reader[T], rank: int, allowance: Allowance | None
+    ) -> tuple[Path, T]:
         path = entry / link.filename
         if cached := self.local_copy(link):
             with contextlib.suppress(Corrupt):
                 return cached, self._read_whole(link, cached, reader)
         path.unlink(missing_ok=True)
-        download = Download(self.client, self.reporter, self.connections, link, self.remote(link), entry / _PART, rank)
+        remote, part = self.remote(link), entry / _PART
+        download = Download(self.client, self.reporter, self.connections, link, remote, part, rank, allowance)
         result = download.run(reader, path)
-        self._checked.add(path)
+        if path.exists():
+            self._checked.add(path)
         return path, result
 
     @contextlib.contextmanager
-    def reading(self, link: Link, reader: Reader[T], rank: int = 0) -> Iterator[tuple[Path, T]]:
-        """The checked file, and what `reader` made of it as it arrived. A low `rank` is fetched first."""
+    def reading(
+        self, link: Link, reader: Reader[T], rank: int = 0, allowance: Allowance | None = None
+    ) -> Iterator[tuple[Path, T]]:
+        """The checked file, and what `reader` made of it as it arrived. A low `rank` is fetched first.
+
+        With `allowance`, the reader may get a stream. If that draws on it, the file does not come to exist.
+        """
         if link.path:
             try:
                 result = self._read_whole(link, link.path, reader)
@@ -158,10 +171,15 @@ class Store:
             return
         entry = self.cache.entry("wheels", self.identity(link))
         with lock.held(str(entry), lambda: self.client.pause(0)):
-            path, result = self._read_remote(link, entry, reader, rank)
-            if path.parent == entry:
+            path, result = self._read_remote(link, entry, reader, rank, allowance)
+            has_gap = path not in self._checked
+            if path.parent == entry and not has_gap:
                 (entry / _CHECKED).write_text(_stamp(path))
             yield path, result
+            if has_gap:  # only now, since until its files are in the cache, a later run would resume it
+                with contextlib.suppress(OSError):
+                    cache.unlink_without_waiting(entry / _PART)
+                    cache.unlink_without_waiting(ledger.path_of(entry / _PART))
 
     def hold(self, wheel: Path) -> None:
         """Keeps installs from removing a wheel that `download` has yet to copy."""

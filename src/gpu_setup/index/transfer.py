@@ -5,7 +5,6 @@ hashed and unpacked as it does.
 """
 
 import contextlib
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,7 +57,15 @@ def describe(client: Client, url: str) -> Remote:
     return Remote(url, known, validator, partial or headers.get("Accept-Ranges") == "bytes")
 
 
-def _read(response: "requests.Response", count: int) -> bytes:
+def range_header(span: Span) -> dict[str, str]:
+    return RAW | {"Range": f"bytes={span[0]}-{span[1] - 1}"}
+
+
+def is_range_from(response: "requests.Response", start: int) -> bool:
+    return response.status_code == 206 and response.headers.get("Content-Range", "").startswith(f"bytes {start}-")
+
+
+def read_block(response: "requests.Response", count: int) -> bytes:
     """Fewer bytes only at the end."""
     from urllib3.exceptions import HTTPError
 
@@ -80,7 +87,7 @@ def fetch_unsized(client: Client, url: str, part: Path) -> None:
             with client.open(url, RAW) as response, open(part, "wb") as file:
                 if response.status_code != 200:
                     raise http_error(url, response.status_code)
-                while block := _read(response, 1 << 16):
+                while block := read_block(response, 1 << 16):
                     client.pause(0)
                     file.write(block)
             return
@@ -109,22 +116,21 @@ class Transfer:
         with open(self.part, "r+b", buffering=0) as file:
             file.seek(span[0])
             while span[0] < span[1]:
-                block = _read(response, min(size - span[0] % size, span[1] - span[0]))
+                block = read_block(response, min(size - span[0] % size, span[1] - span[0]))
                 self.ledger.check()
                 if not block:
                     raise unreachable(self.url, EOFError())
-                _write_all(file.write, memoryview(block))
+                write_all(file.write, memoryview(block))
                 self.ledger.advance(span, len(block))
                 self.report(len(block))
 
     def _attempt(self, span: Span) -> None:
         self.ledger.check()
-        asked = {"Range": f"bytes={span[0]}-{span[1] - 1}"} if self._ranged else {}
-        with self.client.open(self.url, RAW | asked) as response:
+        with self.client.open(self.url, range_header(span) if self._ranged else RAW) as response:
             status = response.status_code
             if status not in (200, 206, 416):
                 raise http_error(self.url, status)
-            if status == 206 and re.match(rf"bytes {span[0]}-", response.headers.get("Content-Range", "")):
+            if is_range_from(response, span[0]):
                 return self._receive(response, span)
             self._ranged = False
             if status != 200 or self._in_parallel:
@@ -184,6 +190,11 @@ class Transfer:
         parallel(self._as_one_of_many, range(count), count)
         self._in_parallel = False
 
+    def run_for(self, start: int, end: int) -> None:
+        """Stops once these bytes, which the ledger prefers, are there."""
+        while not self.ledger.has(start, end) and self._piece(SMALLEST_PIECE):
+            pass
+
     def run(self) -> None:
         """A slow start may be a busy moment of ours, so the choice between one connection and many is never final."""
         while self._ranged and self.ledger.missing > IN_ONE_PIECE:
@@ -195,7 +206,7 @@ class Transfer:
             pass
 
 
-def _write_all(write: Callable[[memoryview], int], view: memoryview) -> None:
+def write_all(write: Callable[[memoryview], int], view: memoryview) -> None:
     """An unbuffered write may take only part; the next one then reports the full disk."""
     while view:
         view = view[write(view) :]

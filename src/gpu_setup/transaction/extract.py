@@ -1,4 +1,4 @@
-"""Writes a wheel's members to disk, on several threads, each as soon as its bytes have arrived."""
+"""Writes a wheel's members to disk, each as soon as its bytes have arrived: in order from a stream, else on threads."""
 
 import io
 import os
@@ -23,6 +23,8 @@ _BATCH = 1 << 20
 """Neighbouring members up to this size in all are read at once."""
 _READ = 512 << 10
 _MOST_THREADS = 4
+_OWN_METHODS = (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED)
+"""The others are left to zipfile, which reads where it likes."""
 _LEAVES_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)" + (r"|[:\\]|(^|/)[. ]+(/|$)" if os.name == "nt" else ""))
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 
@@ -152,23 +154,38 @@ class Extraction:
         for batch in others:
             self._write_batch(archive, batch)
 
+    def _write_in_order(self, archive: zipfile.ZipFile, entries: Sequence[_Entry], members: Sequence[Member]) -> None:
+        make_folders(self.site, members)
+        for batch in _batches(entries):
+            self._write_batch(archive, batch)
+        self.on_modules()
+
+    def _write_modules_first(
+        self, archive: zipfile.ZipFile, entries: Sequence[_Entry], members: Sequence[Member]
+    ) -> None:
+        modules: list[list[_Entry]] = []
+        small: list[list[_Entry]] = []
+        large: list[list[_Entry]] = []
+        for batch in _batches(entries):
+            if any(entry.info.filename.endswith(".py") for entry in batch):
+                modules.append(batch)
+            else:
+                (small if len(batch) > 1 else large).append(batch)
+        # A small file costs more than its bytes take to come, so those must not be the last.
+        self.arrival.prefer(_ranges([*modules, *small]))
+        self.arrival.end_stream()
+        make_folders(self.site, members)
+        jobs = [partial(self._write_small, archive, modules, small)]
+        jobs += [partial(self._write_batch, archive, batch) for batch in large]
+        parallel(lambda job: job(), jobs, min(cores(), _MOST_THREADS))
+
     def run(self) -> list[Member]:
         """Raises Corrupt, or one of BAD_ZIP."""
         with self.arrival.open(is_urgent=True) as file, zipfile.ZipFile(file) as archive:
             entries = _entries(archive)
             members = [member_of(entry.info) for entry in entries]
-            modules: list[list[_Entry]] = []
-            small: list[list[_Entry]] = []
-            large: list[list[_Entry]] = []
-            for batch in _batches(entries):
-                if any(entry.info.filename.endswith(".py") for entry in batch):
-                    modules.append(batch)
-                else:
-                    (small if len(batch) > 1 else large).append(batch)
-            # A small file costs more than its bytes take to come, so those must not be the last.
-            self.arrival.prefer(_ranges([*modules, *small]))
-            make_folders(self.site, members)
-            jobs = [partial(self._write_small, archive, modules, small)]
-            jobs += [partial(self._write_batch, archive, batch) for batch in large]
-            parallel(lambda job: job(), jobs, min(cores(), _MOST_THREADS))
+            if self.arrival.is_streamed and all(entry.info.compress_type in _OWN_METHODS for entry in entries):
+                self._write_in_order(archive, entries, members)
+            else:
+                self._write_modules_first(archive, entries, members)
         return members

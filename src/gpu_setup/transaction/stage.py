@@ -20,7 +20,7 @@ from gpu_setup.transaction import disk_space, hook, lending, prefix, sharing
 from gpu_setup.transaction.bytecode import Precompiler, compile_all
 from gpu_setup.transaction.changes import Changes
 from gpu_setup.transaction.source_build import SourceBuilder
-from gpu_setup.transaction.unpack import Unpacker
+from gpu_setup.transaction.unpack import Unpacker, allowance_for
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def stage_changes(changes: Changes, inventory: Inventory, index: Index, engine: 
     to_fetch = disk_space.check_for_install(store, changes.wheels, engine.work, may_link=changes.may_link)
     store.reporter.status("Fetching and unpacking" if to_fetch else "Installing", to_fetch)
     precompiler = Precompiler(environment, cancel)
-    own = Unpacker(changes, environment, store, precompiler).start()
+    own = Unpacker(changes, environment, store, precompiler, allowance_for(changes, environment, store)).start()
     others = Task(lambda: _unshared_others(changes, environment, engine, index.engine_settings(changes.fallback_index)))
     running: list[Task[Any]] = [own.task, others]
     try:

@@ -5,16 +5,18 @@ one copy of it: its files where they can be hard links to the stage's, and other
 """
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from gpu_setup import lock
+from gpu_setup import files, lock
 from gpu_setup.catalog.packages import has_trait
 from gpu_setup.environment.interpreter import Environment
-from gpu_setup.index import hashes
+from gpu_setup.index import cache, hashes
+from gpu_setup.index.allowance import Allowance
 from gpu_setup.index.arrival import Arrival
 from gpu_setup.index.download import Corrupt, damaged
 from gpu_setup.index.links import Link
@@ -54,12 +56,24 @@ def _by_need(link: Link, size: int) -> tuple[bool, bool, int]:
     return _is_late(link), link.project != "torch", -size
 
 
+def allowance_for(changes: Changes, environment: Environment, store: Store) -> Allowance:
+    """There is none where the cache keeps wheels packed, nor after a cut, so that the cost of cuts does not add up."""
+    sizes = {link: size for link in changes.wheels if (size := store.bytes_to_install(link))}
+    if sizes and not store.cache.lasts(store.cache.folder("wheels")):
+        return Allowance(math.inf)
+    if not sizes or not changes.may_link or store.cache.is_shared() or any(map(store.is_partly_fetched, sizes)):
+        return Allowance()
+    can_link = files.can_link(environment.work, store.cache.folder(cache.TEMPORARY))
+    return Allowance.of_download(sum(sizes.values())) if can_link else Allowance()
+
+
 @dataclass(frozen=True)
 class Unpacker:
     changes: Changes
     environment: Environment
     store: Store
     precompiler: Precompiler
+    allowance: Allowance
 
     @cached_property
     def _mode(self) -> int:
@@ -93,8 +107,10 @@ class Unpacker:
             extraction = Extraction(arrival, prefix.site(folder), on_file, lambda: on_modules(folder))
             return _Files(folder, extraction.run())
 
-        with self.store.reading(link, extract, rank) as (wheel, written):
-            known = hashes.check(wheel, self.changes.hashes.get(link.project, ()), link.sha256)
+        pinned = self.changes.hashes.get(link.project, ())
+        allowance = Allowance() if hashes.needs_file(pinned, link.sha256) else self.allowance
+        with self.store.reading(link, extract, rank, allowance) as (wheel, written):
+            known = hashes.check(wheel, pinned, link.sha256)
             label = Label(link.filename, sum(member.size for member in written.members), known)
             is_unpacked = kept is not None and kept.seal(label, written.members)
             if not link.path:
