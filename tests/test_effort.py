@@ -7,6 +7,7 @@ import platform
 import queue
 import random
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -139,6 +140,25 @@ def test_sizes_are_asked_for_while_the_engine_resolves(plan, index, monkeypatch)
     plan("bare-server", "torch")
     assert waited == [True]
     assert sum(command == "HEAD" and "/torch-" in path for command, path, _ in index.log) == 1
+
+
+def test_the_checks_python_starts_before_torch_has_arrived(install, index, venv, tmp_path):
+    started = tmp_path / "started"
+    is_check = "'compute.py' in str(sys.orig_argv)"
+    note = f"print(os.getpid(), file=open({str(started)!a}, 'a'), flush=True)"
+    (venv.site / "note.pth").write_text(f"import os, sys; {is_check} and {note}\n")
+    index.add("whl/cpu", wheels.torch("2.16.0+cpu", ballast=2 << 20))
+    outcomes = held_back(index, lambda handler: "/torch-" in handler.path, started.exists)
+    assert install("bare-server").verification.ok
+    assert set(outcomes) == {True} and len(set(started.read_text().split())) == 1
+
+
+def test_a_waiting_check_ends_with_an_install_that_fails(refused, index, monkeypatch):
+    children, start = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: children.append(start(*a, **k)) or children[-1])
+    index.add("whl/cpu", wheels.torch("2.16.0+cpu", more={"../out.py": ""}))
+    refused("download-corrupt", "bare-server")
+    assert [child.poll() is None for child in children if child.args[-1].endswith("compute.py")] == [False]
 
 
 def connections_by_piece(tmp_path, monkeypatch, seconds_for):

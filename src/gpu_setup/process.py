@@ -109,29 +109,77 @@ def _wait(
     return None
 
 
-def _complete(
-    child: subprocess.Popen[bytes],
-    timeout: float,
-    cancel: threading.Event | None,
-    watch: Watcher | None,
-    gate: Gate | None,
-) -> Completed:
-    try:
-        out, err = (_Capture(stream, drops_start=watch is not None) for stream in (child.stdout, child.stderr))
-        stopped = _wait(child, out, err, timeout, cancel, watch, gate)
-    finally:
-        if child.stdin:
-            child.stdin.close()
-        if child.poll() is None:
-            child.kill()
-            # A process stuck inside a GPU driver ignores even SIGKILL.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(1)
-    for capture in (out, err):
-        capture.thread.join(0.1 if stopped else 2)
-    if out.overflowed or err.overflowed:
-        stopped = "overflow"
-    return Completed(None if stopped else child.returncode, out.text, err.text, stopped)
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    if child.stdin:
+        child.stdin.close()
+    if child.poll() is None:
+        child.kill()
+        # A process stuck inside a GPU driver ignores even SIGKILL.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(1)
+
+
+class Command(contextlib.ExitStack):
+    """Starts at once, and is stopped when its block ends.
+
+    Variables are never logged: they are how passwords reach uv and pip.
+    """
+
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str] | None, *, has_input: bool, is_watched: bool = False
+    ) -> None:
+        super().__init__()
+        _log.debug("Running %s", text.command(map(text.clean, argv)))
+        self._name, self._began = os.path.basename(argv[0]), time.monotonic()
+        self._child: subprocess.Popen[bytes] | None = None
+        try:
+            # Not closing descriptors lets a child inherit the environment's lock, and nothing else: Python opens files
+            # uninheritable. If we are killed, the next run then waits for that child to stop writing.
+            self._child = subprocess.Popen(
+                argv,
+                stdin=subprocess.PIPE if has_input else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=env,
+                bufsize=0,
+                close_fds=os.name == "nt",
+            )
+        except (OSError, ValueError) as error:
+            self._why_not = str(error)
+            return
+        self._let_go = self.enter_context(win32.tied_to_us(self._child.pid))
+        self.callback(_stop, self._child)
+        self._out = _Capture(self._child.stdout, drops_start=is_watched)
+        self._err = _Capture(self._child.stderr, drops_start=is_watched)
+
+    def tell(self, line: str) -> None:
+        """If it has ended already, `complete` says how."""
+        if self._child and self._child.stdin:
+            with contextlib.suppress(OSError):
+                self._child.stdin.write(f"{line}\n".encode())
+
+    def complete(
+        self,
+        timeout: float,
+        cancel: threading.Event | None = None,
+        watch: Watcher | None = None,
+        gate: Gate | None = None,
+    ) -> Completed:
+        """Its time counts from here."""
+        if self._child is None:
+            done = Completed(None, err=self._why_not, stopped="unstartable")
+        else:
+            stopped = _wait(self._child, self._out, self._err, timeout, cancel, watch, gate)
+            _stop(self._child)
+            for capture in (self._out, self._err):
+                capture.thread.join(0.1 if stopped else 2)
+            if self._out.overflowed or self._err.overflowed:
+                stopped = "overflow"
+            if not stopped:  # a compiler's server may be meant to stay
+                self._let_go()
+            done = Completed(None if stopped else self._child.returncode, self._out.text, self._err.text, stopped)
+        _log.debug("%s ended after %.2f s: %s", self._name, time.monotonic() - self._began, done.ending)
+        return done
 
 
 def run(
@@ -142,27 +190,5 @@ def run(
     watch: Watcher | None = None,
     gate: Gate | None = None,
 ) -> Completed:
-    """Variables are never logged: they are how passwords reach uv and pip."""
-    _log.debug("Running %s", text.command(map(text.clean, argv)))
-    began = time.monotonic()
-    try:
-        # Not closing descriptors lets a child inherit the environment's lock, and nothing else: Python opens files
-        # uninheritable. If we are killed, the next run then waits for that child to stop writing.
-        child = subprocess.Popen(
-            argv,
-            stdin=subprocess.PIPE if gate else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=env,
-            bufsize=0,
-            close_fds=os.name == "nt",
-        )
-    except (OSError, ValueError) as error:
-        done = Completed(None, err=str(error), stopped="unstartable")
-    else:
-        with win32.tied_to_us(child.pid) as let_go:
-            done = _complete(child, timeout, cancel, watch, gate)
-            if not done.stopped:  # a compiler's server may be meant to stay
-                let_go()
-    _log.debug("%s ended after %.2f s: %s", os.path.basename(argv[0]), time.monotonic() - began, done.ending)
-    return done
+    with Command(argv, env, has_input=gate is not None, is_watched=watch is not None) as command:
+        return command.complete(timeout, cancel, watch, gate)

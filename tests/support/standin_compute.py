@@ -4,11 +4,9 @@ The rest of the child is the real one. STANDIN_GPUS lists the architectures of t
 STANDIN_CARDS and STANDIN_DRIVER describe the machine, on which a build fails as the real one would.
 """
 
-import json
 import os
 import re
 import runpy
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -53,5 +51,5 @@ def check(torch, device):
 
 real_gpus = compute["gpus"]
 compute.update(check=check, gpus=lambda torch, *rest: add_devices(torch) or real_gpus(torch, *rest))
-compute["main"](json.loads(sys.argv[1]))
+compute["main"]()
 compute["say"](ended=True)

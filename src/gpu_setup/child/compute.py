@@ -1,10 +1,11 @@
-"""Computes with torch and reports as it goes, a JSON line a time: compute.py JOB.
+"""Computes with torch and reports as it goes, a JSON line a time: compute.py [JOB].
 
 Each step is announced before it starts, so that the parent can name the one that aborted or hung.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import importlib
@@ -20,6 +21,11 @@ from typing import Any, Callable
 HALF_MATMUL = "half-precision matmul"
 # Loose enough for TF32 and bfloat16; real faults give errors near 1, or NaN.
 TOLERANCE, HALF_TOLERANCE = 0.005, 0.03
+# A tenth of torch's import goes on these. The standard library comes before site-packages, so no package hides them.
+STANDARD = (
+    "ctypes dataclasses difflib glob hashlib importlib.metadata inspect logging multiprocessing.connection pathlib "
+    "pickletools platform subprocess tarfile tempfile unittest.mock urllib.request uuid"
+)
 
 
 class WrongResult(Exception):
@@ -225,11 +231,21 @@ def work_on_gpus(torch: Any, job: dict[str, Any]) -> None:
             return  # an error can poison the process, so the parent starts another for the rest
 
 
-def main(job: dict[str, Any]) -> None:
+def awaited_job() -> dict[str, Any]:
+    """From the first line of our input, which takes a while to come."""
+    for name in STANDARD.split():
+        with contextlib.suppress(Exception):  # if torch needs it, its import says so
+            __import__(name)
+    job: dict[str, Any] = json.loads(sys.stdin.buffer.readline())
+    return job
+
+
+def main() -> None:
     warnings.simplefilter("ignore")
     gc.disable()  # collecting takes a sixth of torch's import, and this process is short-lived
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [path for path in sys.path if path != here]
+    job = json.loads(sys.argv[1]) if sys.argv[1:] else awaited_job()
     gate = StageGate()
     if job["staged"]:
         use_staged(job["staged"])
@@ -253,6 +269,6 @@ def main(job: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    main()
     say(ended=True)
     os._exit(0)  # tearing torch down takes a third of a second and proves nothing

@@ -8,7 +8,7 @@ from pathlib import Path
 from gpu_setup.catalog.packages import IMPORTED_WITH_TORCH
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.model import Backend
-from gpu_setup.process import Gate
+from gpu_setup.process import Command, Gate
 from gpu_setup.selection.constraints import BuildConstraints
 
 TIME_LIMIT = 300.0
@@ -31,6 +31,8 @@ class Job:
     """A site-packages to import from in place of the environment's."""
     is_staged_whole: Gate | None = None
     """For a stage whose triton is still arriving. torch's import may begin, but nothing is computed before."""
+    standby: list[Command] = field(default_factory=list, compare=False)
+    """A child that waits for this job, until the first run takes it."""
     time_limit: float = TIME_LIMIT
     cancel: threading.Event | None = None
 

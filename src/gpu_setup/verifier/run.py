@@ -1,6 +1,8 @@
 """Runs child/compute.py and turns whatever happens to it into results."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -60,6 +62,22 @@ def cut_off(done: process.Completed, time_limit: float) -> tuple[CheckStatus, st
     return "crashed", f"{done.ending}\n{stderr}".strip()
 
 
+def _variables(job: Job, *, is_staged: bool) -> dict[str, str]:
+    variables = dict(job.variables)
+    if job.backend == "cpu":
+        variables |= NO_GPUS
+    if is_staged:
+        variables["GPU_SETUP_HOOK"] = "off"  # the child applies the staged hook instead
+    return variables
+
+
+@contextlib.contextmanager
+def standing_by(job: Job) -> Iterator[Job]:
+    """For a stage that is yet to be made. Meanwhile a child starts, and loads what torch takes from Python itself."""
+    with process.Command([str(job.executable), SCRIPT], _variables(job, is_staged=True), has_input=True) as command:
+        yield replace(job, standby=[command])
+
+
 def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
     """One child, for the devices that have no result yet."""
     finished = [device for device, report in transcript.devices.items() if report.status]
@@ -72,14 +90,13 @@ def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
         "bench": bench_seconds,
         "staged": str(job.staged) if job.staged else None,
     }
-    variables = dict(job.variables)
-    if job.backend == "cpu":
-        variables |= NO_GPUS
-    if job.staged:
-        variables["GPU_SETUP_HOOK"] = "off"  # the child applies the staged hook instead
-    done = process.run(
-        [str(job.executable), SCRIPT, json.dumps(order)], job.time_limit, variables, gate=job.is_staged_whole
-    )
+    if job.standby:
+        command = job.standby.pop()
+        command.tell(json.dumps(order))
+        done = command.complete(job.time_limit, gate=job.is_staged_whole)
+    else:
+        argv, variables = [str(job.executable), SCRIPT, json.dumps(order)], _variables(job, is_staged=bool(job.staged))
+        done = process.run(argv, job.time_limit, variables, gate=job.is_staged_whole)
     last = transcript.add(done.out)
     reached_the_end = transcript.facts.pop("ended", False)
     if not reached_the_end and (last.status is None or last.device in finished):
