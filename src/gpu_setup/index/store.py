@@ -172,7 +172,7 @@ class Store:
         entry = self.cache.entry("wheels", self.identity(link))
         with lock.held(str(entry), lambda: self.client.pause(0)):
             path, result = self._read_remote(link, entry, reader, rank, allowance)
-            has_gap = path not in self._checked
+            has_gap = not path.exists()
             if path.parent == entry and not has_gap:
                 (entry / _CHECKED).write_text(_stamp(path))
             yield path, result
