@@ -33,7 +33,7 @@ from gpu_setup.planning.refusals import (
 )
 from gpu_setup.planning.resolve import find_followers, resolve, unpinned
 from gpu_setup.planning.target import expected_target, find_target
-from gpu_setup.planning.trial import check_of_stage, take_inventory, try_installed, try_packages, verify_stage
+from gpu_setup.planning.trial import take_inventory, try_installed, try_packages, verify_stage
 from gpu_setup.selection.target import Target
 from gpu_setup.survey import Survey
 from gpu_setup.tasks import Task
@@ -131,12 +131,9 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
             followers = Task(lambda: find_followers(resolution, current, index, engine))
 
             verification = current.verification if isinstance(current, Keep) else None
-            with (
-                check_of_stage(changes, resolution, before, request) as check,
-                stage_changes(changes, before, index, engine) as stage,
-            ):
-                if check:
-                    verification = verify_stage(check, stage, resolution, before, host, reporter)
+            with stage_changes(changes, before, index, engine) as stage:
+                if changes.alters_packages and request.verify:
+                    verification = verify_stage(stage, resolution, before, host, reporter)
                 if request.strict:
                     staged = as_it_will_be(stage, changes, before)
                     check_stage_strictly(staged, stage, resolution, request, verification)

@@ -1,5 +1,6 @@
 """Shares a run's connections among its downloads."""
 
+import collections
 import contextlib
 import threading
 import time
@@ -15,6 +16,8 @@ _ENOUGH = 150e6
 _BUSY = 0.7
 """The share of all cores at which, on a fast link, they are the limit."""
 _WINDOW = 0.25
+_WINDOWS_TO_LAST = 4
+"""After a busy moment of ours, the sockets hand over their backlog at any speed. A link's own rate lasts."""
 _WINDOWS_TO_TELL = 8
 """The first go on directories and small files, and make any link look slow."""
 _MOST_WHEELS = 6
@@ -31,13 +34,14 @@ class Connections:
         self._enough = _ENOUGH * max(cores() / 2, 1)
         self._begin_window()
         self._fastest, self._windows = 0.0, 0
+        self._recent: collections.deque[tuple[int, float]] = collections.deque(maxlen=_WINDOWS_TO_LAST)
         self._wheels, self._turnstile = 0, threading.Lock()
         self._has_had_slow_stream = False
         self.most_wheels = min(max(cores(), 2), _MOST_WHEELS) + 1
 
     @property
     def is_link_the_limit(self) -> bool:
-        """By the best rate so far, since time in which a slow link stands idle is never made up."""
+        """By the best lasting rate so far, since time in which a slow link stands idle is never made up."""
         return 0 < self._fastest < self._enough
 
     @property
@@ -61,7 +65,9 @@ class Connections:
             seconds = time.monotonic() - self._since
             if seconds > _WINDOW:
                 rate, load = self._bytes / seconds, (time.process_time() - self._worked) / seconds / cores()
-                self._fastest, self._windows = max(self._fastest, rate), self._windows + 1
+                self._recent.append((self._bytes, seconds))
+                lasting = sum(size for size, _ in self._recent) / sum(span for _, span in self._recent)
+                self._fastest, self._windows = max(self._fastest, lasting), self._windows + 1
                 is_enough = rate > self._enough or (load > _BUSY and not self.is_link_the_limit)
                 self._allowed = max(self._allowed // 2, _FEWEST) if is_enough else min(self._allowed + 1, MOST)
                 self._begin_window()

@@ -1,9 +1,7 @@
 """Runs the installed torch and the staged one, and decides what a failure means for the install."""
 
-import contextlib
 import os
 import threading
-from collections.abc import Iterator
 from dataclasses import replace
 
 from gpu_setup import text
@@ -28,11 +26,9 @@ from gpu_setup.selection.rank import serves
 from gpu_setup.selection.target import Target
 from gpu_setup.survey import Survey
 from gpu_setup.transaction import hook
-from gpu_setup.transaction.changes import Changes
 from gpu_setup.transaction.stage import Stage
 from gpu_setup.verifier import experiment, job, packages
-from gpu_setup.verifier.job import Job
-from gpu_setup.verifier.run import standing_by, verify
+from gpu_setup.verifier.run import verify
 
 
 def take_inventory(environment: Environment, target: Target, request: Request) -> Inventory:
@@ -83,24 +79,8 @@ def _installed_works_on(gpus: BuildConstraints, inventory: Inventory) -> bool:
     return verify(job.with_gpus(job.on_cpu(inventory.environment, ()), gpus)).ok
 
 
-@contextlib.contextmanager
-def check_of_stage(
-    changes: Changes, resolution: Resolution, inventory: Inventory, request: Request
-) -> Iterator[Job | None]:
-    """What `verify_stage` is to run, made ready while the stage is. None when there is nothing to check."""
-    if not (changes.alters_packages and request.verify):
-        yield None
-        return
-    check, gpus = (
-        job.on_cpu(inventory.environment, {*inventory.by_name, *resolution.versions}),
-        local_constraints(resolution),
-    )
-    with standing_by(job.with_gpus(check, gpus) if can_try_gpus(gpus) else check) as ready:
-        yield ready
-
-
 def verify_stage(
-    check: Job, stage: Stage, resolution: Resolution, inventory: Inventory, host: Host, reporter: Reporter
+    stage: Stage, resolution: Resolution, inventory: Inventory, host: Host, reporter: Reporter
 ) -> Verification:
     """Raises if the stage fails on the CPU, or fails on a GPU on which the installed torch works."""
 
@@ -110,8 +90,10 @@ def verify_stage(
         return has_ended
 
     gpus = local_constraints(resolution)
-    check = replace(check, staged=stage.site, is_staged_whole=is_whole)
-    verification = experiment.verify_and_explain(check, gpus.machine)
+    check = job.on_cpu(inventory.environment, {*inventory.by_name, *resolution.versions}, stage.site)
+    if can_try_gpus(gpus):
+        check = job.with_gpus(check, gpus)
+    verification = experiment.verify_and_explain(replace(check, is_staged_whole=is_whole), gpus.machine)
     stage.completion.result()
     failure = verification.failure
     if failure is None or (verification.cpu_ok and not _installed_works_on(gpus, inventory)):
