@@ -14,6 +14,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+import requests
 from support import wheels
 from support.index import held_back
 from support.venvs import changes, linux_only, not_on_windows, run
@@ -153,6 +154,11 @@ def test_the_checks_python_starts_before_torch_has_arrived(install, index, venv,
     assert set(outcomes) == {True} and len(set(started.read_text().split())) == 1
 
 
+def test_a_check_of_the_cpu_that_started_early_still_sees_no_gpu(install, index):
+    index.add("whl/cpu", wheels.torch("2.16.0+cpu", behaviour="assert os.environ['CUDA_VISIBLE_DEVICES'] == '-1'"))
+    assert install("bare-server").verification.ok
+
+
 def test_a_waiting_check_ends_with_an_install_that_fails(refused, index, monkeypatch):
     children, start = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: children.append(start(*a, **k)) or children[-1])
@@ -210,6 +216,32 @@ def test_there_is_a_wheel_for_each_core_and_one_more_on_a_slow_link(monkeypatch,
         waiting = Task(turn.__enter__)
         assert not waiting.wait(0.2)
     assert waiting.wait(20)
+
+
+@pytest.mark.parametrize(("rates", "is_fast"), [([125, 125, 80, 170, 125], False), ([20, 90, 300, 300], True)])
+def test_a_backlog_does_not_pass_for_a_fast_link(monkeypatch, rates, is_fast):
+    now = [0.0]
+    monkeypatch.setattr(connections, "cores", lambda: 2)
+    monkeypatch.setattr(connections, "time", SimpleNamespace(monotonic=lambda: now[0], process_time=lambda: 0))
+    shared = connections.Connections()
+    for megabytes_a_second in rates:
+        now[0] += 0.3
+        shared.count(int(megabytes_a_second * 1e6 * 0.3))
+    assert (shared.favour_streams, shared.is_link_the_limit) == (is_fast, not is_fast)
+
+
+def test_the_proxy_is_chosen_once_for_each_host(index, monkeypatch):
+    asked, choose = [], requests.sessions.get_environ_proxies
+    monkeypatch.setattr(
+        requests.sessions, "get_environ_proxies", lambda url, **k: asked.append(url) or choose(url, **k)
+    )
+    monkeypatch.setenv("http_proxy", index.url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    paths, client = [], Client(Access())
+    index.intercept = lambda handler: paths.append(handler.path)
+    for url in (f"{base}/simple/{name}/" for name in ("plain", "basics") for base in (index.url, "http://far.test")):
+        client.read(client.open(url), 1 << 20)
+    assert [path.startswith("http://far.test") for path in paths] == [False, True, False, True] and len(asked) == 2
 
 
 @linux_only("elsewhere a priority is the whole process's")

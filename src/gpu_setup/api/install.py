@@ -40,6 +40,7 @@ from gpu_setup.tasks import Task
 from gpu_setup.transaction.commit import as_it_will_be, commit
 from gpu_setup.transaction.exclusive import exclusive
 from gpu_setup.transaction.stage import stage_changes
+from gpu_setup.verifier.run import standby
 from gpu_setup.views import announce, findings
 from gpu_setup.views.plan import ChosenBuild, Plan, plan_of
 
@@ -115,6 +116,9 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
                 announce.assessment(reporter, current, environment)
             if not isinstance(current, Keep):
                 check_replaceable(current, before, request)
+            # A core is free for it now, and none while the stage is made.
+            will_check = request.verify and not isinstance(current, Keep)
+            checker = until_done.enter_context(standby(environment)) if will_check else None
 
             resolution = resolve(request, current, index, engine, host)
             check_gpu_requirement(resolution, request)
@@ -133,7 +137,7 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
             verification = current.verification if isinstance(current, Keep) else None
             with stage_changes(changes, before, index, engine) as stage:
                 if changes.alters_packages and request.verify:
-                    verification = verify_stage(stage, resolution, before, host, reporter)
+                    verification = verify_stage(stage, resolution, before, host, reporter, checker)
                 if request.strict:
                     staged = as_it_will_be(stage, changes, before)
                     check_stage_strictly(staged, stage, resolution, request, verification)

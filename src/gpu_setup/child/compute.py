@@ -237,6 +237,7 @@ def awaited_job() -> dict[str, Any]:
         with contextlib.suppress(Exception):  # if torch needs it, its import says so
             __import__(name)
     job: dict[str, Any] = json.loads(sys.stdin.buffer.readline())
+    os.environ.update(job["variables"])
     return job
 
 

@@ -1,4 +1,4 @@
-"""A transport for requests that looks each host up once.
+"""A transport for requests that looks each host up once, and its proxy too.
 
 A dozen connections that open together would send a dozen queries. Resolvers, those of containers above all, drop some
 of such a burst, and each dropped one costs five seconds.
@@ -8,7 +8,9 @@ import socket
 import threading
 import time
 from typing import Any
+from urllib.parse import urlsplit
 
+import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
@@ -70,3 +72,17 @@ class Adapter(HTTPAdapter):
     def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
         super().init_poolmanager(*arguments, **options)
         self.poolmanager.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
+
+
+class Session(requests.Session):
+    """requests reads every variable twice for each request, which takes longer than a request on a local network."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._settings: dict[str, Any] = {}
+
+    def merge_environment_settings(self, url: Any, *given: Any) -> Any:
+        key = repr((urlsplit(url)[:2], given))
+        if key not in self._settings:
+            self._settings[key] = super().merge_environment_settings(url, *given)
+        return self._settings[key]

@@ -101,13 +101,11 @@ class Client:
             raise cancelled()
 
     def _session(self) -> "requests.Session":
-        import requests  # 0.1 s that a run without network does not pay
-
-        from gpu_setup.index.adapter import Adapter
+        from gpu_setup.index.adapter import Adapter, Session  # 0.1 s that a run without network does not pay
 
         with self._lock:
             if self.system_trust not in self._sessions:
-                session = self._sessions[self.system_trust] = requests.Session()
+                session = self._sessions[self.system_trust] = Session()
                 # One of PyTorch's hosts is reported to refuse Python's default agent.
                 session.headers["User-Agent"] = "gpu-setup"
                 session.hooks["response"].append(_log_response)

@@ -7,7 +7,7 @@ from functools import partial
 
 from packaging.specifiers import SpecifierSet
 
-from gpu_setup.catalog import known
+from gpu_setup.catalog import known, stack
 from gpu_setup.catalog.live import Candidate
 from gpu_setup.catalog.packages import COMPANIONS, constraints_of
 from gpu_setup.engines.base import ResolvedPackage
@@ -167,12 +167,14 @@ def _with_numpy(
 
 
 @contextlib.contextmanager
-def _finding_sizes(wheels: Sequence[Link], store: Store) -> Iterator[None]:
-    """The plan needs them next, and the store remembers. A failure shows again then."""
+def _looking_up(wheels: Sequence[Link], store: Store) -> Iterator[None]:
+    """Their sizes and their rules, which are needed next and are remembered. A failure shows again then."""
 
     def find() -> None:
         store.client.pause(0.04)  # the engine takes longest, so it starts first
         parallel(store.bytes_to_install, wheels)
+        for link in wheels:
+            stack.entry(link.project)
 
     finding = Task(find)
     try:
@@ -203,7 +205,7 @@ def _with_packages(
     others = shortcut.other_packages(preresolution, build_packages, build.label, given, inputs, solver)
     if others is None:
         absent = [package.link for name, package in build_packages.items() if name not in installed]
-        with _finding_sizes(absent, solver.index.store):
+        with _looking_up(absent, solver.index.store):
             given, others = _with_numpy(build_packages, given, inputs, solver)
     return replace(
         outline,

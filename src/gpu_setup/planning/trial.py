@@ -20,6 +20,7 @@ from gpu_setup.planning import kept_build
 from gpu_setup.planning.assess import Keep, Replace, fails_to_run
 from gpu_setup.planning.diff import hook_source
 from gpu_setup.planning.resolution import Resolution
+from gpu_setup.process import Command
 from gpu_setup.progress import Reporter
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.rank import serves
@@ -80,7 +81,7 @@ def _installed_works_on(gpus: BuildConstraints, inventory: Inventory) -> bool:
 
 
 def verify_stage(
-    stage: Stage, resolution: Resolution, inventory: Inventory, host: Host, reporter: Reporter
+    stage: Stage, resolution: Resolution, inventory: Inventory, host: Host, reporter: Reporter, standby: Command | None
 ) -> Verification:
     """Raises if the stage fails on the CPU, or fails on a GPU on which the installed torch works."""
 
@@ -93,7 +94,8 @@ def verify_stage(
     check = job.on_cpu(inventory.environment, {*inventory.by_name, *resolution.versions}, stage.site)
     if can_try_gpus(gpus):
         check = job.with_gpus(check, gpus)
-    verification = experiment.verify_and_explain(replace(check, is_staged_whole=is_whole), gpus.machine)
+    check = replace(check, is_staged_whole=is_whole, standby=[standby] if standby else [])
+    verification = experiment.verify_and_explain(check, gpus.machine)
     stage.completion.result()
     failure = verification.failure
     if failure is None or (verification.cpu_ok and not _installed_works_on(gpus, inventory)):

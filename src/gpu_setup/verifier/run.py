@@ -1,12 +1,11 @@
 """Runs child/compute.py and turns whatever happens to it into results."""
 
-import contextlib
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from gpu_setup import child, process
+from gpu_setup.environment.interpreter import Environment
 from gpu_setup.model import Backend, DeviceCheck, Verification
 from gpu_setup.model.report import CheckStatus
 from gpu_setup.verifier import evidence
@@ -15,6 +14,8 @@ from gpu_setup.verifier.job import Job
 SCRIPT = child.script("compute")
 MARK = "gpu-setup:"
 NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1", "ROCR_VISIBLE_DEVICES": ""}
+_NO_HOOK = {"GPU_SETUP_HOOK": "off"}
+"""For a stage, whose own hook the child applies instead."""
 _DEVICE_TYPES: dict[Backend, str] = {"cuda": "cuda", "rocm": "cuda", "xpu": "xpu", "mps": "mps"}
 
 
@@ -62,20 +63,9 @@ def cut_off(done: process.Completed, time_limit: float) -> tuple[CheckStatus, st
     return "crashed", f"{done.ending}\n{stderr}".strip()
 
 
-def _variables(job: Job, *, is_staged: bool) -> dict[str, str]:
-    variables = dict(job.variables)
-    if job.backend == "cpu":
-        variables |= NO_GPUS
-    if is_staged:
-        variables["GPU_SETUP_HOOK"] = "off"  # the child applies the staged hook instead
-    return variables
-
-
-@contextlib.contextmanager
-def standing_by(job: Job) -> Iterator[Job]:
-    """For a stage that is yet to be made. Meanwhile a child starts, and loads what torch takes from Python itself."""
-    with process.Command([str(job.executable), SCRIPT], _variables(job, is_staged=True), has_input=True) as command:
-        yield replace(job, standby=[command])
+def standby(environment: Environment) -> process.Command:
+    """A child for a stage that is yet to be made. Meanwhile it loads what torch takes from Python itself."""
+    return process.Command([str(environment.executable), SCRIPT], {**environment.variables, **_NO_HOOK}, has_input=True)
 
 
 def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
@@ -90,12 +80,14 @@ def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
         "bench": bench_seconds,
         "staged": str(job.staged) if job.staged else None,
     }
+    masks = NO_GPUS if job.backend == "cpu" else {}
     if job.standby:
         command = job.standby.pop()
-        command.tell(json.dumps(order))
+        command.tell(json.dumps(order | {"variables": masks}))
         done = command.complete(job.time_limit, gate=job.is_staged_whole)
     else:
-        argv, variables = [str(job.executable), SCRIPT, json.dumps(order)], _variables(job, is_staged=bool(job.staged))
+        variables = {**job.variables, **masks, **(_NO_HOOK if job.staged else {})}
+        argv = [str(job.executable), SCRIPT, json.dumps(order)]
         done = process.run(argv, job.time_limit, variables, gate=job.is_staged_whole)
     last = transcript.add(done.out)
     reached_the_end = transcript.facts.pop("ended", False)
