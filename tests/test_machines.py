@@ -67,7 +67,7 @@ def test_each_gpu_is_listed_once_and_survives_a_machine_file(name, tmp_path):
     [
         ("gtx-1070", "a driver update will not change that"),
         ("rtx-3070-driver-550", "driver 580.65.06 or later would unlock torch 2.16.0"),
-        ("on-nouveau", "needs NVIDIA driver 580.65.06 or later"),
+        ("on-nouveau", "This build needs NVIDIA driver 580.65.06 or later"),
         ("volta-beside-blackwell", "(compute 12.0) at once"),
         ("macos-14", "needs macOS 15.0"),
         ("python-3-8", "no wheel for Python 3.8"),

@@ -58,8 +58,8 @@ def why(chosen: Fit, ranking: Ranking, constraints: BuildConstraints) -> tuple[s
     if why_not_newer := _why_not_newer(build, ranking, constraints):
         lines.append(why_not_newer)
     if build.backend == "cuda" and (machine.nvidia.version is None or selection.driver_too_old):
-        lines.append(f"It needs NVIDIA driver {oldest_driver(build, selection.gpus, machine)} or later.")
+        lines.append(f"This build needs NVIDIA driver {oldest_driver(build, selection.gpus, machine)} or later.")
     if build.basis == "unconfirmed":
-        lines.append("It is unconfirmed: the wheel does not say what it runs on, so verification decides.")
+        lines.append("This build is unconfirmed: its wheel does not say what it runs on, so verification decides.")
     lines += [f"Beware: {wording.doubt(doubt)}." for doubt in chosen.doubts]
     return tuple(dict.fromkeys(lines))
