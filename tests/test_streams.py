@@ -69,10 +69,6 @@ def kinds_in_cache():
     return [entry.kind for entry in upkeep.entries(cache.default_folder()) if entry.size > MB]
 
 
-def span_of(handler):
-    return tuple(map(int, handler.headers.get("Range", "bytes=0-0").removeprefix("bytes=").split("-")))
-
-
 def test_a_streamed_wheel_is_fetched_once_and_its_end_is_never_stored(install, index, venv, body, streams, tmp_path):
     assert install("bare-server").verification.ok
     [only] = streams
@@ -128,7 +124,7 @@ def fail_at(index, offset):
 
 
 @pytest.mark.parametrize("shares", [[0.5], [0.965], [0.3, 0.965], [0.965, 0.96]])
-def test_cuts_that_end_runs_cost_a_tenth_at_most(install, refused, index, venv, body, streams, shares):
+def test_cuts_that_end_runs_cost_a_tenth_at_most(install, index, venv, body, streams, shares):
     for share in shares:
         fail_at(index, int(len(body) * share))
         with pytest.raises(NetworkError):
@@ -225,7 +221,7 @@ def test_a_server_that_stops_taking_range(index, tmp_path, streams, ranges_serve
     def count(handler):
         if handler.command == "GET":
             index.ranges = len(served) < ranges_served
-            served.append(span_of(handler))
+            served.append(handler.path)
 
     index.intercept, index.cuts = count, [(4 * MB, 0)] * (ranges_served == 2)
     fetching.run()
@@ -251,7 +247,7 @@ def test_a_slow_stream_gives_way_to_several_connections_and_is_the_last(index, t
     assert sum(command == "GET" for command, _, _ in index.log) > 6
 
 
-def test_a_silent_stream_does_not_hold_up_a_cancellation(index, tmp_path, streams, monkeypatch):
+def test_a_silent_stream_does_not_hold_up_a_cancellation(index, tmp_path, streams):
     fetching, index.quota = Fetching(index, tmp_path, MIXED), 3 * MB
     fetching.store.client.access = Access(timeout=600)
     running = Task(fetching.run)

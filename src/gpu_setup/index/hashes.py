@@ -33,7 +33,7 @@ def needs_file(pinned: Collection[str], sha256: str | None) -> bool:
 def check(path: Path, pinned: Collection[str], sha256: str | None = None) -> tuple[str, ...]:
     """`sha256` is the file's, if that has been checked. Returns the hashes that it is now known to have."""
     known = {f"sha256:{sha256}"} if sha256 else set()
-    if known.isdisjoint(pinned):
+    if needs_file(pinned, sha256):
         known |= _digests(path, pinned)
     if pinned and known.isdisjoint(pinned):
         message = f"{path.name} does not match its hash in the requirements."

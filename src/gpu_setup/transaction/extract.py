@@ -15,6 +15,7 @@ from gpu_setup import disk, files
 from gpu_setup.index import deflate
 from gpu_setup.index.arrival import Arrival
 from gpu_setup.index.download import Corrupt
+from gpu_setup.index.transfer import write_all
 from gpu_setup.index.unpacked import Member, make_folders
 from gpu_setup.tasks import cores, parallel
 
@@ -123,9 +124,7 @@ class Extraction:
                 if size > info.file_size:
                     raise Corrupt(f"its member {info.filename!r} outgrows its stated size")
                 crc = deflate.crc32(block, crc)
-                view = memoryview(block)
-                while view:
-                    view = view[os.write(descriptor, view) :]
+                write_all(partial(os.write, descriptor), memoryview(block))
         finally:
             os.close(descriptor)
         if (size, crc) != (info.file_size, info.CRC):
