@@ -38,6 +38,10 @@ from gpu_setup.text import numbers
 PYTHONS = [f"3.{minor}{threads}" for minor in range(8, 21) for threads in ("", "t") if minor >= 13 or not threads]
 
 
+def _python(abi: str, platform: str) -> Python:
+    return Python(abi.rstrip("t"), platform, free_threaded=abi.endswith("t"))
+
+
 class Table:
     def __init__(self, name: str, folder: Path, key: Sequence[str]) -> None:
         self.path, self.key = folder / f"{name}.tsv", key
@@ -84,8 +88,7 @@ class Refresh:
         pythons: dict[tuple[Source, str], list[str]] = defaultdict(list)
         for source in self._sources(platform):
             for abi in PYTHONS:
-                python = Python(abi.rstrip("t"), platform, free_threaded=abi.endswith("t"))
-                for candidate in live.candidates(self.index, [source], python, "stable"):
+                for candidate in live.candidates(self.index, [source], _python(abi, platform), "stable"):
                     found[source, candidate.build.name] = candidate
                     pythons[source, candidate.build.name].append(abi)
         return [(candidate, pythons[key]) for key, candidate in found.items()]
@@ -103,7 +106,9 @@ class Refresh:
             needs = [r for r in self.index.store.metadata(link).requires if name_of(r) == "torch"]
             return bool(needs) and needs[0].specifier.contains(candidate.link.version)
 
-        wheels = {link.version: link for link in self.index.listings.links(candidate.source, project) if link.is_wheel}
+        pythons = [_python(abi, platform) for platform in sorted(known.platforms()) for abi in PYTHONS]
+        listed = (link for python in pythons for link in self.index.listings.links(candidate.source, project, python))
+        wheels = {link.version: link for link in listed if link.is_wheel}
         newest = sorted(version for version in wheels if not version.is_prerelease)[-4:]
         return " ".join(dict.fromkeys(version.public for version in newest if suits(wheels[version])))
 

@@ -22,12 +22,14 @@ from gpu_setup.index import client, failures, listing
 from gpu_setup.index.cache import Cache
 from gpu_setup.index.client import Client
 from gpu_setup.index.index import Index as Sources
+from gpu_setup.index.page import Offers, Page
 from gpu_setup.index.sources import Access, SourceSettings
 from gpu_setup.index.store import Store
 from gpu_setup.model import Python
 from gpu_setup.progress import Reporter
 
 NEW = "2.16.0+cpu"
+LINUX = Python("3.11", "linux_x86_64")
 
 
 @pytest.fixture
@@ -172,7 +174,7 @@ def test_kinds_of_mirror(install, index, venv, tmp_path, shape):
         index.intercept = lambda handler: handler.path.startswith("/whl") and handler.reply(404)
     if shape == "vendor-links":
         page = index.page("whl/cpu", "torch").replace('"/whl', '"https://download-r2.pytorch.org/whl')
-        assert {url for link in listing.parse(listing.Page(mirror, page), mirror, mirror) for url in link.urls} == {
+        assert {url for link in Offers(Page(mirror, page), mirror, mirror).links(LINUX) for url in link.urls} == {
             f"{mirror}/cpu/torch-{version}%2Bcpu-py3-none-any.whl" for version in ("2.2.2", "2.8.0", "2.14.1", "2.16.0")
         }
     if shape == "folder":
@@ -185,12 +187,12 @@ def test_kinds_of_mirror(install, index, venv, tmp_path, shape):
 
 
 def test_links_of_pytorchs_second_host_fall_back_to_the_first():
-    page = listing.Page(
+    page = Page(
         "https://download.pytorch.org/whl/cpu/torch/",
         '<a href="https://download-r2.pytorch.org/whl/cpu/torch-2.9.0+cpu-py3-none-any.whl">',
     )
     hosts = ("download-r2.pytorch.org", "download.pytorch.org")
-    assert listing.parse(page, page.url)[0].urls == tuple(
+    assert Offers(page, page.url).links(LINUX)[0].urls == tuple(
         f"https://{host}/whl/cpu/torch-2.9.0%2Bcpu-py3-none-any.whl" for host in hosts
     )
 
@@ -199,7 +201,7 @@ def test_a_page_cannot_name_files_outside_the_cache_or_on_this_disk():
     page = (
         '<a href="..%2F..%2Ftorch-2.9.0-py3-none-any.whl"></a><a href="file:///etc/torch-2.9.0-py3-none-any.whl"></a>'
     )
-    assert listing.parse(listing.Page("http://127.0.0.1/torch/", page), "") == []
+    assert Offers(Page("http://127.0.0.1/torch/", page), "").links(LINUX) == []
 
 
 @pytest.mark.parametrize(
@@ -344,7 +346,7 @@ def test_an_index_that_is_down_is_left_out_only_if_pip_would_skip_it(index, tmp_
     down = f"{closed_port()}/private"
     settings = SourceSettings(index_url=f"{index.url}/simple", **{kind: (down,)})
     sources = Sources(settings, Store(Client(Access()), Cache(tmp_path, tmp_path), Reporter(None)), lambda: None)
-    assert sources.find_down_sources(Python("3.11", "linux_x86_64"))
+    assert sources.find_down_sources(LINUX)
     assert (down in sources.engine_settings().urls) == stays
 
 

@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
@@ -31,17 +32,25 @@ class Metadata:
     requires_python: str | None
     requires: tuple[Requirement, ...]
     extras: tuple[str, ...]
+    _applying: dict[object, list[Requirement]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def requirements(self, markers: Mapping[str, str], extras: Iterable[str] = ()) -> list[Requirement]:
         """Those that apply on this platform, with these extras."""
-        extras = tuple(extras)
-        return [requirement for requirement in self.requires if applies(requirement, markers, extras)]
+        extras = frozenset(extras)
+        key = (extras, *markers.items())
+        if key not in self._applying:
+            self._applying[key] = [found for found in self.requires if applies(found, markers, extras)]
+        return list(self._applying[key])
 
     def has_extra(self, extra: str, markers: Mapping[str, str]) -> bool:
         """Whether asking for the extra adds anything on this platform."""
         name = canonicalize_name(extra)
-        named = (requirement for requirement in self.requires if name in canonicalize_name(str(requirement.marker)))
+        named = (requirement for requirement, words in self._marked if name in words)
         return any(applies(found, markers, [extra]) and not applies(found, markers) for found in named)
+
+    @cached_property
+    def _marked(self) -> list[tuple[Requirement, str]]:
+        return [(found, canonicalize_name(str(found.marker))) for found in self.requires if found.marker]
 
 
 def parse(text: str) -> Metadata:

@@ -1,12 +1,15 @@
-"""A transport for requests that looks each host up once, and its proxy too.
+"""A transport for requests that does once what each connection would do anew: look-ups, and reading certificates.
 
 A dozen connections that open together would send a dozen queries. Resolvers, those of containers above all, drop some
-of such a burst, and each dropped one costs five seconds.
+of such a burst, and each dropped one costs five seconds. A bundle of certificates takes a core 35 ms to read.
 """
 
+import os
 import socket
+import ssl
 import threading
 import time
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,12 +19,13 @@ from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import ConnectTimeoutError
 from urllib3.util.connection import allowed_gai_family
+from urllib3.util.ssl_ import create_urllib3_context, resolve_cert_reqs
 
 from gpu_setup.tasks import Task
 
 _KEPT_SECONDS = 60
 _lookups: dict[str, tuple[float, Task[list[str]]]] = {}
-_lock = threading.Lock()
+_lock, _reading_bundle = threading.Lock(), threading.Lock()
 
 
 def _addresses(host: str) -> list[str]:
@@ -56,8 +60,24 @@ class _Connection(HTTPConnection):
             self._dns_host = name
 
 
+@lru_cache(maxsize=4)
+def _trusting(bundle: str, stamp: tuple[int, ...]) -> ssl.SSLContext:
+    """`stamp` changes with the file."""
+    context = create_urllib3_context()
+    context.load_verify_locations(bundle)
+    return context
+
+
 class _SecureConnection(_Connection, HTTPSConnection):
-    pass
+    def connect(self) -> None:
+        """urllib3 writes a client's certificate and a waived check into the context, so those get their own."""
+        is_plain = self.ssl_context is None and not (self.cert_file or self.ca_cert_dir)
+        if self.ca_certs and is_plain and resolve_cert_reqs(self.cert_reqs) == ssl.CERT_REQUIRED:
+            found = os.stat(self.ca_certs)
+            with _reading_bundle:
+                self.ssl_context = _trusting(self.ca_certs, (found.st_ino, found.st_size, found.st_mtime_ns))
+            self.ca_certs = None
+        super().connect()
 
 
 class _Pool(HTTPConnectionPool):

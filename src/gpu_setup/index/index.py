@@ -8,10 +8,10 @@ from packaging.specifiers import SpecifierSet
 
 from gpu_setup import files
 from gpu_setup.errors import NetworkError
-from gpu_setup.index import tags
 from gpu_setup.index.failures import CHECK_NETWORK, forbidden, host_of
 from gpu_setup.index.links import Link
-from gpu_setup.index.listing import Listings, page_of
+from gpu_setup.index.listing import Listings
+from gpu_setup.index.page import page_of
 from gpu_setup.index.sources import Source, SourceSettings
 from gpu_setup.index.store import Store
 from gpu_setup.model import Python
@@ -51,12 +51,9 @@ class Index:
         return sources
 
     def links(self, source: Source, project: str, python: Python, wanted: SpecifierSet | None = None) -> list[Link]:
-        """The files of a project that this Python can install. A source that fails is noted and counts as empty.
-
-        As in pip, a yanked file is among them only if `wanted` pins its version exactly.
-        """
+        """Like `Listings.links`, but a source that fails is noted and counts as empty."""
         try:
-            return tags.installable(self.listings.links(source, project, wanted), python)
+            return self.listings.links(source, project, python, wanted)
         except NetworkError as error:
             if source.mirror and error.code in ("login-required", "page-too-large"):
                 raise  # the user named this source, and only the user can cure that

@@ -1,112 +1,28 @@
-"""Reads index pages, flat listings and folders."""
+"""Fetches index pages and flat listings, and lists folders."""
 
 import re
 import threading
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from html import escape
-from html.parser import HTMLParser
-from urllib.parse import unquote, urljoin, urlsplit
+from collections.abc import Sequence
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
-from gpu_setup import serial
 from gpu_setup.errors import NetworkError
+from gpu_setup.index import tags
 from gpu_setup.index.client import Client
 from gpu_setup.index.failures import host_of, http_error
 from gpu_setup.index.links import Link, from_path, local_path
+from gpu_setup.index.page import FILE_NAME, Offers, Page
 from gpu_setup.index.sources import Source
+from gpu_setup.model import Python
 from gpu_setup.tasks import Task
 from gpu_setup.text import without_userinfo
 
 MAX_PAGE = 32 << 20
 PAGE_PATIENCE = 8.0
 FIRST_ANSWER = 9.0
-_FILE = re.compile(r"[\w][\w.+!-]{0,240}\.(whl|tar\.gz)")
 _LOGIN = re.compile(r"(?i)type=[\"']?password|\b(log|sign)[ -]?(in|on)\b|\bsso\b|authenticat")
 _ACCEPT = "text/html, application/vnd.pypi.simple.v1+html, application/vnd.pypi.simple.v1+json;q=0.5"
-_Anchor = dict[str, str | None]
-_PYTORCH_HOSTS = ("download.pytorch.org", "download-r2.pytorch.org")
-
-
-@dataclass(frozen=True)
-class Page:
-    url: str
-    text: str
-    is_json: bool = False
-
-
-class _Anchors(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: list[_Anchor] = []
-        self.base = ""
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a":
-            self.found.append(dict(attrs))
-        elif tag == "base":
-            self.base = self.base or dict(attrs).get("href") or ""
-
-
-def _locations(href: str, url: str, mirror: str | None) -> tuple[str, ...]:
-    """Where to fetch a link from, given the quirks of PyTorch's index and of copies of its pages."""
-    parts = urlsplit(url)
-    url = parts._replace(path=parts.path.replace("+", "%2B"), fragment="").geturl()  # a literal + gets 403
-    vendor = parts.hostname in _PYTORCH_HOSTS
-    if mirror and (vendor or href.startswith("/whl/")) and parts.path.startswith("/whl/"):
-        mirrored = without_userinfo(mirror).rstrip("/") + url.partition("/whl")[2]
-        return (mirrored,) if vendor else tuple(dict.fromkeys((mirrored, url)))
-    if parts.hostname == _PYTORCH_HOSTS[1]:  # the main host has the same bytes, and stayed up when this one did not
-        return url, url.replace(_PYTORCH_HOSTS[1], _PYTORCH_HOSTS[0], 1)
-    return (url,)
-
-
-def _json_anchors(text: str) -> list[_Anchor]:
-    """A page in PEP 691's form, as the attributes that its HTML form would have."""
-    anchors = []
-    try:
-        for file in serial.loads(text)["files"]:
-            digest = file.get("hashes", {}).get("sha256")
-            anchor: _Anchor = {"href": file["url"].partition("#")[0] + f"#sha256={digest}" if digest else file["url"]}
-            anchor["data-requires-python"] = str(file.get("requires-python") or "") or None
-            if file.get("core-metadata") or file.get("dist-info-metadata"):
-                anchor["data-core-metadata"] = "true"
-            if file.get("yanked"):
-                anchor["data-yanked"] = ""
-            anchors.append(anchor)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        return []
-    return anchors
-
-
-def parse(page: Page, listed_at: str, mirror: str | None = None) -> list[Link]:
-    html = _Anchors()
-    html.feed("" if page.is_json else page.text)
-    links = []
-    for anchor in _json_anchors(page.text) if page.is_json else html.found:
-        href = str(anchor.get("href") or "")
-        try:
-            url = urljoin(urljoin(page.url, html.base), href)
-            parts = urlsplit(url)
-        except ValueError:
-            continue
-        filename = unquote(parts.path.rpartition("/")[2])
-        allowed = ("http", "https", "file") if page.url.startswith("file:") else ("http", "https")
-        if _FILE.fullmatch(filename) and parts.scheme in allowed:
-            digest = re.fullmatch(r"sha256=([0-9a-f]{64})", parts.fragment.lower())
-            links.append(
-                Link(
-                    filename,
-                    _locations(href, url, mirror),
-                    digest[1] if digest else None,
-                    any(anchor.get(f"data-{kind}-metadata", "false") != "false" for kind in ("core", "dist-info")),
-                    anchor.get("data-requires-python"),
-                    listed_at,
-                    is_yanked="data-yanked" in anchor,
-                )
-            )
-    return links
 
 
 def _is_pinned_exactly(link: Link, wanted: SpecifierSet | None) -> bool:
@@ -129,7 +45,7 @@ class Listings:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.down: dict[str, NetworkError] = {}
-        self._links: dict[tuple[str, bool], Task[list[Link] | None]] = {}
+        self._links: dict[tuple[str, bool], Task[Offers | list[Link]]] = {}
         self._statuses: dict[str, int] = {}
         self._roots: set[str] = set()
         self._lock = threading.Lock()
@@ -169,44 +85,44 @@ class Listings:
             raise NetworkError("login-required", message, fix)
         return Page(response.url, text, "json" in response.headers.get("Content-Type", ""))
 
-    def _read(self, listing: Source) -> list[Link] | None:
+    def _read(self, listing: Source) -> Offers | list[Link]:
         """`listing.url` is one page, folder or file."""
         path = local_path(listing.url)
         if path and path.is_dir() and (listing.flat or not (path / "index.html").exists()):
-            return [from_path(file) for file in sorted(path.iterdir()) if _FILE.fullmatch(file.name)]
-        if path and _FILE.fullmatch(path.name):
-            return [from_path(path)] if path.is_file() else None
+            return [from_path(file) for file in sorted(path.iterdir()) if FILE_NAME.fullmatch(file.name)]
+        if path and FILE_NAME.fullmatch(path.name):
+            return [from_path(path)] if path.is_file() else []
         page = self.page(listing.url)
-        return parse(page, without_userinfo(listing.url), listing.mirror) if page else None
+        return Offers(page, without_userinfo(listing.url), listing.mirror) if page else []
 
     def provide(self, source: Source, links: Sequence[Link]) -> None:
         """Gives a flat source these files, in place of whatever lies at its address."""
         self._links[source.url, True] = Task(lambda: list(links))
 
-    def _read_once(self, listing: Source) -> list[Link] | None:
+    def _read_once(self, listing: Source) -> Offers | list[Link]:
         key = (listing.url, listing.flat)
         with self._lock:
             if key not in self._links:
                 self._links[key] = Task(lambda: self._read(listing))
         return self._links[key].result()
 
-    def links(self, source: Source, project: str, wanted: SpecifierSet | None = None) -> list[Link]:
+    def links(self, source: Source, project: str, python: Python, wanted: SpecifierSet | None = None) -> list[Link]:
+        """The files of a project that this Python can install, best first.
+
+        As in pip, a yanked file is among them only if `wanted` pins its version exactly.
+        """
         base = source.url.rstrip("/")
         self._roots.add(base.removesuffix(f"/{source.flavour}") if source.flavour else base)
         found = self._read_once(source if source.flat else replace(source, url=f"{base}/{project}/"))
         if not found and source.mirror:  # some mirrors keep one flat listing for each flavour
             found = self._read_once(replace(source, url=f"{base}/", flat=True))
-        links = [link for link in found or () if _belongs(link, project)]
-        return [link for link in links if not link.is_yanked or _is_pinned_exactly(link, wanted)]
+        offered = found.links(python) if isinstance(found, Offers) else found
+        own = (link for link in offered if _belongs(link, project))
+        allowed = (link for link in own if not link.is_yanked or _is_pinned_exactly(link, wanted))
+        return tags.installable(allowed, python)
 
     def refusing(self) -> list[str]:
         """The sources that have answered nothing but 403."""
         statuses = dict(self._statuses)
         answers = {root: {statuses[url] for url in statuses if url.startswith(root)} for root in list(self._roots)}
         return sorted(without_userinfo(root) for root, found in answers.items() if found == {403})
-
-
-def page_of(urls: Iterable[str]) -> str:
-    """A listing that an installer takes as --find-links."""
-    anchors = "".join(f'<a href="{escape(url)}">file</a>\n' for url in urls)
-    return f"<!DOCTYPE html>\n<html><body>\n{anchors}</body></html>\n"

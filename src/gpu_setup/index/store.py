@@ -65,6 +65,7 @@ class Store:
         self.connections = Connections()
         self._checked: set[Path] = set()
         self._members: dict[Path, list[Member] | None] = {}
+        self._metadata: dict[Link, Metadata] = {}
 
     def remote(self, link: Link) -> Remote:
         """The first of the link's URLs that answers."""
@@ -267,12 +268,17 @@ class Store:
 
     def metadata(self, link: Link, *, may_download: bool = True) -> Metadata:
         """A wheel's METADATA, by the cheapest way that the source allows. Raises NoRange if that is forbidden."""
+        if link not in self._metadata:
+            self._metadata[link] = metadata.parse(self._metadata_text(link, may_download=may_download))
+        return self._metadata[link]
+
+    def _metadata_text(self, link: Link, *, may_download: bool) -> str:
         note = None if link.path and not link.sha256 else f"{self.identity(link)}.metadata"
         if note and (remembered := self.cache.recall(note)):
-            return metadata.parse(remembered)
+            return remembered
         found = self._metadata_file(link) or self._metadata_in_wheel(link, may_download=may_download)
         if not found:
             raise damaged(link, "it has no METADATA")
         if note:
             self.cache.remember(note, found)
-        return metadata.parse(found)
+        return found

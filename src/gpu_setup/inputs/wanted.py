@@ -65,8 +65,7 @@ class _Collector:
     def _newest_file(self, requirement: Requirement, index: Mapping[str, Any]) -> str:
         self._check_online(index["url"])
         source = Source(index["url"], flat=index.get("format") == "flat")
-        listed = Listings(self._client).links(source, name_of(requirement), requirement.specifier)
-        links = tags.installable(listed, self._python)
+        links = Listings(self._client).links(source, name_of(requirement), self._python, requirement.specifier)
         allowed = set(requirement.specifier.filter(link.version for link in links))
         if link := next((link for link in links if link.version in allowed), None):
             return self._client.with_login(link.urls[0])

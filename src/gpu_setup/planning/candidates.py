@@ -82,7 +82,7 @@ def read_ahead(request: Request, expected: Target, index: Index) -> None:
     sources = []
     for backend in backends:
         sources += vendor_sources(backend, live.recent_flavours(backend, platform), request, request.mirror, platform)
-    parallel(lambda source: index.listings.links(source, "torch"), sources, 16)
+    parallel(lambda source: index.listings.links(source, "torch", expected.python), sources, 16)
 
 
 def _from_users_sources(constraints: BuildConstraints, request: Request, index: Index) -> list[Candidate]:

@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 from gpu_setup.catalog import stack
 from gpu_setup.catalog.packages import COMPANIONS, is_part_of_torch
 from gpu_setup.errors import GpuSetupError
-from gpu_setup.index import tags
 from gpu_setup.index.links import Link
 from gpu_setup.index.sources import Source
 from gpu_setup.planning.resolution import Resolution
@@ -39,7 +38,7 @@ def _fitting(name: str, resolution: Resolution, source: Source, solver: Solver) 
         resolver = VendorResolver(resolution.fit, solver.python, SourceOrder(build, (source,), index), solver, {})
         return resolver.fitting_companions(name, source, resolution.build_packages["torch"])
     around = Surroundings(build, resolution.constraints, is_outline=True)
-    links = tags.installable(index.listings.links(source, name), solver.python)
+    links = index.listings.links(source, name, solver.python)
     links = [
         link for link in links if is_of_flavour(link, build) and SpecifierSet().contains(link.version, build.nightly)
     ]

@@ -125,7 +125,7 @@ def _read_ahead(fit: Fit, candidate: Candidate, request: Request, inputs: Resolv
     solver.index.store.client.pause(0.1)  # the engine takes longest, so it starts first
     sources = source_order.for_build(fit.build, candidate.source, request, inputs.mirror, solver.index)
     resolver = VendorResolver(fit, inputs.target.python, sources, solver, {}, is_guess=True)
-    Task(lambda: solver.index.listings.links(candidate.source, "torchvision"))
+    Task(lambda: solver.index.listings.links(candidate.source, "torchvision", solver.python))
     resolver.resolve(candidate, inputs.companions)
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from gpu_setup import child, text
 from gpu_setup.environment import old_pin
 from gpu_setup.environment.interpreter import Environment
-from gpu_setup.index import listing
 from gpu_setup.index.links import local_path
+from gpu_setup.index.page import page_of
 from gpu_setup.transaction import hook
 
 CONSTRAINTS = "pin.txt"
@@ -32,7 +32,7 @@ def _files(environment: Environment, pins: Sequence[str], urls: Sequence[str]) -
     return {
         **{environment.site / name: content for name, content in at_start.items()},
         environment.home / CONSTRAINTS: text.declared_utf8("\n".join(lines) + "\n"),
-        environment.home / LINKS: listing.page_of(remote),
+        environment.home / LINKS: page_of(remote),
     }
 
 

@@ -78,7 +78,8 @@ class Makers:
             return []
         try:
             if maker.kind != "file":
-                return self._index.listings.links(source, name, self._solver.requirements.specifier(name))
+                wanted = self._solver.requirements.specifier(name)
+                return self._index.listings.links(source, name, self._solver.python, wanted)
             if source.url not in self._files:
                 self._files[source.url] = self._file(source.url)
             return self._files[source.url]
