@@ -66,6 +66,13 @@ def index(monkeypatch, request):
 
 
 @pytest.fixture
+def other():
+    server = Index()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
 def venv(tmp_path):
     return Venv(tmp_path / "an env")
 

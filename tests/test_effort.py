@@ -19,7 +19,8 @@ from support import wheels
 from support.index import held_back
 from support.venvs import changes, linux_only, not_on_windows, run
 
-from gpu_setup import files
+from gpu_setup import files, tasks
+from gpu_setup.binaries import metadata
 from gpu_setup.engines.uv import Uv
 from gpu_setup.index import adapter, cache, connections, transfer
 from gpu_setup.index.arrival import Arrival
@@ -27,7 +28,7 @@ from gpu_setup.index.client import Client
 from gpu_setup.index.ledger import Ledger
 from gpu_setup.index.sources import Access
 from gpu_setup.planning import target
-from gpu_setup.tasks import Task, give_way, parallel
+from gpu_setup.tasks import Task, give_way, parallel, parallel_once_slow
 from gpu_setup.transaction import extract, prefix
 
 
@@ -61,12 +62,47 @@ def test_the_shortcut_never_passes_over_what_torch_requires(plan, index, of_torc
     assert changes(plan("bare-server", "user")) == {"torch": "2.16.0+cpu", "basics": "2.0", **expected}
 
 
-def test_the_index_is_read_while_the_machine_is_probed(install, index, monkeypatch):
+@pytest.mark.parametrize("is_dry", [False, True])
+def test_the_index_is_read_while_the_machine_is_probed(install, plan, index, monkeypatch, is_dry):
     asked, probe, waited = threading.Event(), target.probe, []
     index.intercept = lambda handler: handler.path == "/whl/cu132/torch/" and asked.set()
     monkeypatch.setattr(target, "probe", lambda host: waited.append(asked.wait(20)) or probe(host))
-    install("rtx-4080", no_verify=True)
+    (plan if is_dry else install)("rtx-4080", no_verify=True)
     assert waited == [True]
+
+
+def test_a_wheels_metadata_is_parsed_once(plan, monkeypatch):
+    parsed, parse = [], metadata.parse
+    plan("bare-server", "app")
+    monkeypatch.setattr(metadata, "parse", lambda text: parsed.append(text) or parse(text))
+    plan("bare-server", "app")
+    assert [parse(text).name for text in parsed] == ["torch"]
+
+
+def test_remembered_requirements_are_those_of_the_platform_and_extras_asked_for():
+    found = metadata.parse('Name: a\nRequires-Dist: b; os_name == "nt"\nRequires-Dist: c; extra == "more"\n')
+    asked = [("nt", ()), ("posix", ()), ("posix", ["more"]), ("nt", ())]
+    answers = [[needed.name for needed in found.requirements({"os_name": name}, extras)] for name, extras in asked]
+    assert answers == [["b"], [], ["c"], ["b"]]
+
+
+def test_quick_work_stays_on_one_thread(monkeypatch):
+    monkeypatch.setattr(tasks, "_QUICK", 60)
+    threads = parallel_once_slow(lambda _: time.sleep(0.001) or threading.current_thread(), range(20), 4)
+    assert len(threads) == 20 and len(set(threads)) == 1
+
+
+def test_work_that_turns_slow_gets_every_thread_and_keeps_its_order():
+    together = threading.Barrier(4, timeout=20)
+
+    def work(number):
+        if number >= 10:
+            together.wait()
+        return number
+
+    assert parallel_once_slow(work, range(18), 4) == list(range(18))
+    with pytest.raises(ZeroDivisionError):
+        parallel_once_slow(lambda number: 1 / number, [2, 1, 0, 3], 4)
 
 
 def test_a_host_is_looked_up_once_and_each_of_its_addresses_tried(index, monkeypatch):

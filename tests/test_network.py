@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import socket
 import ssl
 import time
@@ -12,8 +11,8 @@ from pathlib import Path
 import pytest
 import requests
 from support import wheels
-from support.index import Index, closed_port, stock
-from support.venvs import Venv, cli, cli_json, pip_is_slow, run
+from support.index import closed_port, stock
+from support.venvs import Venv, cli, cli_json, pip_is_slow
 from urllib3.exceptions import MaxRetryError
 
 from gpu_setup.api.export import export
@@ -37,13 +36,6 @@ def size(index):
     name, body = wheels.torch(NEW, ballast=16 << 20)
     index.add("whl/cpu", (name, body))
     return len(body)
-
-
-@pytest.fixture
-def other():
-    server = Index()
-    yield server
-    server.stop()
 
 
 def is_wheel(handler):
@@ -228,54 +220,6 @@ def test_pips_proxy_serves_both_us_and_the_engine(install, index, venv, monkeypa
     assert venv.packages() == {"torch": NEW, "basics": "2.0"}
 
 
-@pytest.fixture
-def secure():
-    """An index on https, whose certificate is signed by ca.pem."""
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "1"]
-    run(*new, "-subj", "/CN=ca", "-keyout", "ca.key", "-out", "ca.pem", "-addext", "keyUsage=keyCertSign")
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    run(
-        *new,
-        "-subj",
-        "/CN=host",
-        "-keyout",
-        "host.key",
-        "-out",
-        "host.pem",
-        "-CA",
-        "ca.pem",
-        "-CAkey",
-        "ca.key",
-        *names,
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain("host.pem", "host.key")
-    server = Index(context)
-    stock(server)
-    yield server
-    server.stop()
-
-
-def test_a_company_certificate(install, refused, venv, secure, monkeypatch):
-    monkeypatch.setenv("PIP_INDEX_URL", f"{secure.url}/simple")
-    assert "certificate is not trusted" in refused("no-source", "bare-server", mirror=f"{secure.url}/whl").evidence
-    monkeypatch.setenv("PIP_CERT", os.path.abspath("ca.pem"))
-    install("bare-server", mirror=f"{secure.url}/whl")
-    assert venv.packages() == {"torch": NEW, "basics": "2.0"}
-
-
-def test_a_self_signed_certificate_that_uv_refuses_is_left_to_pip(install, call, venv, secure, monkeypatch):
-    new = ["openssl", "req", "-x509", "-key", "host.key", "-subj", "/CN=host", "-out", "own.pem", "-days", "1"]
-    run(*new, "-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:TRUE")
-    secure.socket.context.load_cert_chain("own.pem", "host.key")
-    monkeypatch.setenv("PIP_INDEX_URL", f"{secure.url}/simple")
-    monkeypatch.setenv("CURL_CA_BUNDLE", os.path.abspath("own.pem"))
-    install("bare-server", mirror=f"{secure.url}/whl", no_verify=True)
-    assert venv.packages() == {"torch": NEW, "basics": "2.0"} and "Trying pip" in call.said()
-
-
 def test_an_index_that_speaks_only_json(install, index, venv):
     index.json_only, index.yanked = True, {f"torch-{NEW}-py3-none-any.whl"}
     install("bare-server", "torchvision")
@@ -326,12 +270,6 @@ def test_a_login_given_for_https_is_never_sent_over_http(other):
     client.learn([other.url.replace("http://", "http://ann:secret@")])
     client.open(f"{other.url}/simple/").close()
     assert ["Authorization" in headers for *_, headers in other.log] == [False, True]
-
-
-def test_a_redirect_from_https_to_http_drops_the_login(secure, other):
-    secure.intercept = lambda handler: handler.reply(302, Location=other.url + handler.path)
-    Client(Access(cert="ca.pem")).open(secure.url.replace("://", "://ann:secret@") + "/simple/").close()
-    assert ["Authorization" in server.log[0][2] for server in (secure, other)] == [True, False]
 
 
 def test_a_private_index_that_is_down_never_hands_its_names_to_the_public_one(refused, index, monkeypatch):

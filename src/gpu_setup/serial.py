@@ -40,6 +40,8 @@ def _load_dataclass(kind: Any, values: dict[str, object], where: str) -> object:
 
 
 def _load(kind: Any, value: object, where: str) -> object:
+    if type(value) is kind:
+        return value
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return None if value is None else _load(arguments[0], value, where)
@@ -51,6 +53,4 @@ def _load(kind: Any, value: object, where: str) -> object:
         return {key: _load(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return _load_dataclass(kind, value, where)
-    if type(value) is not kind:
-        raise _invalid(where, "has the wrong type")
-    return value
+    raise _invalid(where, "has the wrong type")

@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+_QUICK = 0.005
 
 
 def cores() -> int:
@@ -60,8 +61,8 @@ class Task(Generic[R]):
         return self._value
 
 
-def parallel(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:
-    """`work` for each item, in order. After a failure nothing new starts, and the first error is raised."""
+def _spread(work: Callable[[T], R], items: Iterable[T], workers: int, quick: float | None) -> list[R]:
+    """One thread works alone for as long as it finishes an item every `quick` seconds."""
     queue = list(enumerate(items))[::-1]
     results: dict[int, R] = {}
     errors: list[BaseException] = []
@@ -77,8 +78,23 @@ def parallel(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> li
             except BaseException as error:
                 errors.append(error)
 
-    for task in [Task(drain) for _ in range(min(workers, len(queue)))]:
+    tasks = [Task(drain)] if quick and queue else []
+    finished = 0
+    while quick and queue and not tasks[0].wait(quick) and len(results) > finished:
+        finished = len(results)
+    tasks += [Task(drain) for _ in range(min(workers - len(tasks), len(queue)))]
+    for task in tasks:
         task.wait()
     if errors:
         raise errors[0]
     return [results[index] for index in sorted(results)]
+
+
+def parallel(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:
+    """`work` for each item, in order. After a failure nothing new starts, and the first error is raised."""
+    return _spread(work, items, workers, None)
+
+
+def parallel_once_slow(work: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
+    """Like `parallel`, for work that the cache mostly answers, which several threads would only slow down."""
+    return _spread(work, items, workers, _QUICK)

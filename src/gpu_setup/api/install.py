@@ -13,27 +13,20 @@ from gpu_setup.environment.interpreter import Environment, find_environment
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.errors import GpuSetupError, TargetError, UsageError
 from gpu_setup.index import client
-from gpu_setup.index.index import Index
 from gpu_setup.inputs.options import Options
-from gpu_setup.inputs.request import Request, read_request
+from gpu_setup.inputs.request import read_request
 from gpu_setup.machine.compilers import Compilers
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Finding, Progress, Verification
 from gpu_setup.planning import candidates, preview
-from gpu_setup.planning.assess import Keep, assess, check_replaceable
+from gpu_setup.planning.assess import Keep, assess, check_replaceable, take_inventory
 from gpu_setup.planning.diff import diff
 from gpu_setup.planning.followers import followers_if_ready
 from gpu_setup.planning.record import changed_files
-from gpu_setup.planning.refusals import (
-    check_buildable,
-    check_gpu_requirement,
-    check_neighbours,
-    check_stage_strictly,
-    check_strict,
-)
+from gpu_setup.planning.refusals import check_buildable, check_gpu_requirement, check_neighbours, check_strict
 from gpu_setup.planning.resolve import find_followers, resolve, unpinned
 from gpu_setup.planning.target import expected_target, find_target
-from gpu_setup.planning.trial import take_inventory, try_installed, try_packages, verify_stage
+from gpu_setup.planning.trial import check_stage_strictly, try_installed, try_packages, verify_stage
 from gpu_setup.selection.target import Target
 from gpu_setup.survey import Survey
 from gpu_setup.tasks import Task
@@ -105,7 +98,7 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
             open_index(request, environment.work, reporter) as index,
             open_engine(request, environment, environment.work, index) as engine,
         ):
-            target = _reading_ahead_of(probing, expected, request, environment, index)
+            target = candidates.reading_ahead_of(probing, expected, request, environment, index)
             before, compilers = take_inventory(environment, target, request), Compilers(host)
             request = unpinned(request, target, before, index, engine)
             current = assess(before, target, request)
@@ -162,15 +155,6 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
             announce.outcome(reporter, plan, removed, verification, after.inventory)
             if options.venv is not None:
                 announce.activation(reporter, environment)
-
-
-def _reading_ahead_of(
-    probing: Task[Target], expected: Target, request: Request, environment: Environment, index: Index
-) -> Target:
-    """nvidia-smi may take seconds. An environment that has a torch may need no network at all."""
-    if not probing.wait(0) and Inventory(environment).torch is None:
-        Task(lambda: candidates.read_ahead(request, expected, index))
-    return probing.result()
 
 
 def _check_options(options: Options) -> None:

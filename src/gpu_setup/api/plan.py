@@ -13,13 +13,13 @@ from gpu_setup.inputs.request import read_request
 from gpu_setup.machine.compilers import Compilers
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Finding, Progress
-from gpu_setup.planning import builds, preview
-from gpu_setup.planning.assess import assess, assess_empty, check_replaceable
+from gpu_setup.planning import builds, candidates, preview
+from gpu_setup.planning.assess import assess, assess_empty, check_replaceable, take_inventory
 from gpu_setup.planning.completeness import check_complete
 from gpu_setup.planning.refusals import check_gpu_requirement, check_neighbours, check_strict
 from gpu_setup.planning.resolve import resolve, resolve_from_catalog, unpinned
-from gpu_setup.planning.target import find_described_target, find_target
-from gpu_setup.planning.trial import take_inventory
+from gpu_setup.planning.target import expected_target, find_described_target, find_target
+from gpu_setup.tasks import Task
 from gpu_setup.views import announce, findings
 from gpu_setup.views.plan import Plan, plan_of
 
@@ -33,21 +33,20 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
             environment = find_environment_or_own(options.python, system=options.system)
         else:
             environment = opened.enter_context(venvs.foreseen(options.venv, options.python))
-        if options.machine or options.platform or options.python_version:
-            target = find_described_target(options, environment, host)
-        else:
-            target = find_target(options, environment, host)
-        request = read_request(options, environment, target.python)
+        is_described = options.machine or options.platform or options.python_version
+        probing = Task(lambda: (find_described_target if is_described else find_target)(options, environment, host))
+        expected = (None if is_described else expected_target(options, environment, host)) or probing.result()
+        request = read_request(options, environment, expected.python)
         announce.ignored_input(reporter, request)
 
         work = opened.enter_context(scratch_folder())
         index = opened.enter_context(open_index(request, work, reporter))
-        if target.is_foreign:
-            engine = opened.enter_context(open_engine_for_empty(request, environment, target, work, index))
-            inventory = None
+        if expected.is_foreign:
+            engine = opened.enter_context(open_engine_for_empty(request, environment, expected, work, index))
         else:
             engine = opened.enter_context(open_engine(request, environment, work, index))
-            inventory = take_inventory(environment, target, request)
+        target = candidates.reading_ahead_of(probing, expected, request, environment, index)
+        inventory = None if target.is_foreign else take_inventory(environment, target, request)
         request = unpinned(request, target, inventory, index, engine)
         current = assess(inventory, target, request) if inventory else assess_empty(target, request)
         announce.assessment(reporter, current, environment)

@@ -55,10 +55,15 @@ def open_index(request: Request, work: Path, reporter: Reporter) -> Iterator[Ind
         reporter.notice(f"{cache.default_folder()} cannot be written, so no download is kept. See GPU_SETUP_CACHE_DIR.")
     client = Client(request.sources.access, threading.Event())
     client.learn([request.mirror or "", *request.sources.urls])
+    addresses = (request.mirror, request.sources.index_url)  # the defaults are https
+    expects_https = not request.sources.offline and any(not url or url.startswith("https:") for url in addresses)
+    preparing = client.prepare_for_https() if expects_https else None
     try:
         yield Index(request.sources, Store(client, kept, reporter), choose.default_index)
     finally:
         client.cancel.set()
+        if preparing:
+            preparing.wait(1)
 
 
 @contextlib.contextmanager

@@ -15,12 +15,14 @@ from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
+from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import ConnectTimeoutError
 from urllib3.util.connection import allowed_gai_family
 from urllib3.util.ssl_ import create_urllib3_context, resolve_cert_reqs
 
+from gpu_setup.index.failures import BadBundle
 from gpu_setup.tasks import Task
 
 _KEPT_SECONDS = 60
@@ -61,11 +63,20 @@ class _Connection(HTTPConnection):
 
 
 @lru_cache(maxsize=4)
-def _trusting(bundle: str, stamp: tuple[int, ...]) -> ssl.SSLContext:
+def _read_bundle(bundle: str, stamp: tuple[int, ...]) -> ssl.SSLContext:
     """`stamp` changes with the file."""
     context = create_urllib3_context()
-    context.load_verify_locations(bundle)
+    try:
+        context.load_verify_locations(bundle)
+    except ssl.SSLError:
+        raise BadBundle(f"{bundle} holds no certificate in PEM form") from None
     return context
+
+
+def _trusting(bundle: str) -> ssl.SSLContext:
+    found = os.stat(bundle)
+    with _reading_bundle:
+        return _read_bundle(bundle, (found.st_ino, found.st_size, found.st_mtime_ns))
 
 
 class _SecureConnection(_Connection, HTTPSConnection):
@@ -73,10 +84,7 @@ class _SecureConnection(_Connection, HTTPSConnection):
         """urllib3 writes a client's certificate and a waived check into the context, so those get their own."""
         is_plain = self.ssl_context is None and not (self.cert_file or self.ca_cert_dir)
         if self.ca_certs and is_plain and resolve_cert_reqs(self.cert_reqs) == ssl.CERT_REQUIRED:
-            found = os.stat(self.ca_certs)
-            with _reading_bundle:
-                self.ssl_context = _trusting(self.ca_certs, (found.st_ino, found.st_size, found.st_mtime_ns))
-            self.ca_certs = None
+            self.ssl_context, self.ca_certs = _trusting(self.ca_certs), None
         super().connect()
 
 
@@ -106,3 +114,8 @@ class Session(requests.Session):
         if key not in self._settings:
             self._settings[key] = super().merge_environment_settings(url, *given)
         return self._settings[key]
+
+    def read_certificates(self, given: str | None) -> None:
+        """Those that the first connection is going to need."""
+        bundle = self.merge_environment_settings("https://", {}, True, given or True, None)["verify"]
+        _trusting(DEFAULT_CA_BUNDLE_PATH if bundle is True else bundle)

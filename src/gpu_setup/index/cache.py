@@ -7,6 +7,7 @@ import os
 import stat
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gpu_setup import files
@@ -94,7 +95,7 @@ class Cache:
             return []
         return list(dict.fromkeys(entry for owner in (user_id(), 0) for entry in entries if _is_owned_by(entry, owner)))
 
-    @property
+    @cached_property
     def roots(self) -> tuple[Path, ...]:
         """Where wheels may lie. Those of the first layout lie beside the store."""
         return (self.spare, self.root, self.root.parent) if self.lasts(self.root) else (self.spare,)

@@ -20,6 +20,8 @@ from gpu_setup.text import clean, without_userinfo
 if TYPE_CHECKING:
     import requests
 
+    from gpu_setup.index.adapter import Session
+
 CONNECT_TIMEOUT = 4.0
 STALL_TIMEOUT = 15.0
 MAX_PAUSE = 60.0
@@ -79,7 +81,7 @@ class Client:
         self.answered: set[str] = set()
         """Hosts that have sent any response."""
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
-        self._sessions: dict[bool, requests.Session] = {}
+        self._sessions: dict[bool, Session] = {}
         self._lock = threading.Lock()
 
     def learn(self, urls: Iterable[str]) -> None:
@@ -100,7 +102,11 @@ class Client:
         if self.cancel.wait(seconds):
             raise cancelled()
 
-    def _session(self) -> "requests.Session":
+    def prepare_for_https(self) -> Task[None]:
+        """A failure shows again with the first request. Wait before exiting, which frees what OpenSSL is using."""
+        return Task(lambda: self._session().read_certificates(self.access.cert))
+
+    def _session(self) -> "Session":
         from gpu_setup.index.adapter import Adapter, Session  # 0.1 s that a run without network does not pay
 
         with self._lock:

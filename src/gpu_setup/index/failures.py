@@ -17,6 +17,10 @@ def host_of(url: str) -> str:
     return urlsplit(without_userinfo(url)).netloc or url
 
 
+class BadBundle(ValueError):
+    """A file of trusted certificates that OpenSSL cannot read."""
+
+
 def _chain(error: BaseException) -> Iterator[BaseException]:
     """The error and all that it wraps: urllib3 keeps causes in `args` and `reason` as well as in the usual places."""
     queue, seen = [error], set()
@@ -56,7 +60,10 @@ def unreachable(url: str, error: BaseException) -> NetworkError:
     from requests.exceptions import ProxyError
 
     fix = CHECK_NETWORK
-    if any(getattr(cause, "verify_code", None) in _OTHER_NAME for cause in _chain(error)):
+    if isinstance(error, BadBundle):
+        cause = str(error)
+        fix = "Name another in PIP_CERT, or convert a binary one: openssl x509 -inform der -in FILE -out ca.pem"
+    elif any(getattr(cause, "verify_code", None) in _OTHER_NAME for cause in _chain(error)):
         cause, fix = "its certificate is for another name", "Use the address that the certificate names."
     elif is_untrusted_certificate(error):
         cause = "its certificate is not trusted"

@@ -86,8 +86,8 @@ class Store:
         return cache.key(link.urls[0], _stamp(link.path) if link.path else self.remote(link))
 
     def _cached(self, link: Link, filename: str) -> Path | None:
-        paths = (root / "wheels" / self.identity(link) / filename for root in self.cache.roots)
-        return next((path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)), None)
+        paths = (os.path.join(root, "wheels", self.identity(link), filename) for root in self.cache.roots)
+        return next((Path(path) for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)), None)
 
     def local_copy(self, link: Link) -> Path | None:
         """The file, if getting it needs no download."""

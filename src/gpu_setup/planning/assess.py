@@ -5,8 +5,10 @@ from itertools import takewhile
 from typing import Literal
 
 from gpu_setup.catalog import known
+from gpu_setup.doctor import second_opinion
 from gpu_setup.doctor.diagnose import obstacle_to_trying
 from gpu_setup.environment import damage
+from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.errors import TargetError
 from gpu_setup.inputs.request import Request
@@ -86,6 +88,11 @@ def _is_what_was_asked_for(build: Build, target: Target, constraints: BuildConst
     if request.channel == "nightly" and not (build.nightly or "dev" in build.version):
         return False
     return not rank.broken_pin(build, [pin for pin in constraints.pins if pin.project == "torch"])
+
+
+def take_inventory(environment: Environment, target: Target, request: Request) -> Inventory:
+    """Even a dry run and --no-verify try a torch that the tables would replace, since a mistake would cost it."""
+    return Inventory(environment) if request.reinstall else second_opinion.inventory_of(environment, target)
 
 
 def assess(inventory: Inventory, target: Target, request: Request) -> Assessment:

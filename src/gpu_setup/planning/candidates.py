@@ -7,6 +7,8 @@ from packaging.version import Version
 
 from gpu_setup.catalog import live
 from gpu_setup.catalog.live import Candidate
+from gpu_setup.environment.interpreter import Environment
+from gpu_setup.environment.inventory import Inventory
 from gpu_setup.index.index import Index
 from gpu_setup.index.links import local_path
 from gpu_setup.inputs.request import Request
@@ -73,7 +75,7 @@ def _from_vendors(
     return listed_under(flavours | set(new.result()))
 
 
-def read_ahead(request: Request, expected: Target, index: Index) -> None:
+def _read_ahead(request: Request, expected: Target, index: Index) -> None:
     """The vendor's pages that `find_candidates` will probably ask for."""
     if request.sources.lock or request.has_no_source:
         return
@@ -83,6 +85,15 @@ def read_ahead(request: Request, expected: Target, index: Index) -> None:
     for backend in backends:
         sources += vendor_sources(backend, live.recent_flavours(backend, platform), request, request.mirror, platform)
     parallel(lambda source: index.listings.links(source, "torch", expected.python), sources, 16)
+
+
+def reading_ahead_of(
+    probing: Task[Target], expected: Target, request: Request, environment: Environment, index: Index
+) -> Target:
+    """nvidia-smi may take seconds. An environment that has a torch may need no network at all."""
+    if not probing.wait(0) and Inventory(environment).torch is None:
+        Task(lambda: _read_ahead(request, expected, index))
+    return probing.result()
 
 
 def _from_users_sources(constraints: BuildConstraints, request: Request, index: Index) -> list[Candidate]:

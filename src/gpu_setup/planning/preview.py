@@ -14,7 +14,7 @@ from gpu_setup.index.store import Store
 from gpu_setup.model.report import ChangeKind, PackageChange
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.planning.resolver_input import ResolverInput
-from gpu_setup.tasks import Task, parallel
+from gpu_setup.tasks import Task, parallel, parallel_once_slow
 
 _AT_ONCE = 16
 _PATIENCE = 5.0
@@ -68,8 +68,9 @@ def _download_bytes(resolution: Resolution, store: Store) -> int:
         return 0
 
     of_engine = [link for link in resolution.files.values() if not link.path]
-    sizes = Task(lambda: sum(parallel(size, of_engine, _AT_ONCE)))
-    own = sum(parallel(store.bytes_to_install, [package.link for package in resolution.to_fetch.values()]))
+    sizes = Task(lambda: sum(parallel_once_slow(size, of_engine, _AT_ONCE)))
+    wheels = [package.link for package in resolution.to_fetch.values()]
+    own = sum(parallel_once_slow(store.bytes_to_install, wheels, _AT_ONCE))
     return own + (sizes.result() if sizes.wait(_PATIENCE) else 0)
 
 

@@ -1,20 +1,16 @@
 """The resolutions that an install does not carry out."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from gpu_setup.doctor import stack
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.errors import InstallError, ResolutionError
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.compilers import Compilers
-from gpu_setup.model import Finding, Verification
+from gpu_setup.model import Finding
 from gpu_setup.planning import builds, neighbours
 from gpu_setup.planning.resolution import Resolution
-from gpu_setup.planning.trial import try_packages
-from gpu_setup.survey import Survey
 from gpu_setup.text import series
-from gpu_setup.transaction.stage import Stage
 
 
 def check_gpu_requirement(resolution: Resolution, request: Request) -> None:
@@ -24,7 +20,7 @@ def check_gpu_requirement(resolution: Resolution, request: Request) -> None:
         raise ResolutionError("gpu-required", "There is no GPU here that torch can use.", fix)
 
 
-def _refuse_warnings(findings: Iterable[Finding]) -> None:
+def refuse_warnings(findings: Iterable[Finding]) -> None:
     if warnings := [finding for finding in findings if finding.severity == "warning"]:
         first, others = warnings[0], [name for finding in warnings[1:] for name in finding.packages]
         message = f"{first.message} Nor would {series(others)} work." if others else first.message
@@ -35,7 +31,7 @@ def check_strict(resolution: Resolution, request: Request) -> None:
     if request.strict:
         named = request.requirements.other_names
         concerned = [c for c in resolution.conflicts if resolution.concerns(c.package.name, named)]
-        _refuse_warnings(stack.incurable(conflict, resolution.build) for conflict in concerned)
+        refuse_warnings(stack.incurable(conflict, resolution.build) for conflict in concerned)
 
 
 def check_buildable(resolution: Resolution, compilers: Compilers, request: Request) -> list[Finding]:
@@ -45,7 +41,7 @@ def check_buildable(resolution: Resolution, compilers: Compilers, request: Reque
         if obstacle.severity == "error":
             raise InstallError(obstacle.code, obstacle.message, obstacle.fix)
     if request.strict:
-        _refuse_warnings(obstacles)
+        refuse_warnings(obstacles)
     return obstacles
 
 
@@ -53,18 +49,5 @@ def check_neighbours(resolution: Resolution, inventory: Inventory, request: Requ
     """Returns the warnings."""
     warnings = neighbours.findings(resolution, inventory)
     if request.strict:
-        _refuse_warnings(warning for warning in warnings if warning.code == "requirement-broken")
+        refuse_warnings(warning for warning in warnings if warning.code == "requirement-broken")
     return warnings
-
-
-def check_stage_strictly(
-    staged: Inventory, stage: Stage, resolution: Resolution, request: Request, verification: Verification | None
-) -> None:
-    """What could not be read before the download, and what only a call shows."""
-    survey = Survey(staged)
-    tried = try_packages(survey, resolution, verification, stage)
-    conflicts = [c for c in survey.conflicts(resolution.constraints) if not stack.is_disproved(c.package.name, tried)]
-    check_strict(replace(resolution, conflicts=tuple(conflicts)), request)
-    failures = [check for check in (tried.packages if tried else ()) if check.has_failed]
-    concerned = [check for check in failures if resolution.concerns(check.name, request.requirements.other_names)]
-    _refuse_warnings(stack.failed(check, resolution.target.machine) for check in concerned)

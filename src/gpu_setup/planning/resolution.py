@@ -7,6 +7,7 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from gpu_setup.binaries.metadata import Metadata
+from gpu_setup.catalog import known
 from gpu_setup.engines.base import ResolvedPackage
 from gpu_setup.index.links import Link
 from gpu_setup.index.sources import Source
@@ -145,6 +146,14 @@ class Resolution:
     def keeps_torch_untested(self) -> bool:
         """Whether the installed torch stays only because there is no GPU here to judge it by."""
         return self.keeps_torch and has_no_gpu_here(self.build, self.constraints)
+
+    @property
+    def local_constraints(self) -> BuildConstraints:
+        """The GPUs to check on. For a declared target, those are this machine's only under --require-gpu."""
+        if self.target.local_machine is None:
+            return self.constraints
+        local = Target(self.target.local_machine, self.target.python, self.build.backend)
+        return local.constraints(known.builds(self.target.python.platform))
 
     @property
     def source(self) -> Source | None:

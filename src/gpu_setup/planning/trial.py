@@ -5,12 +5,10 @@ import threading
 from dataclasses import replace
 
 from gpu_setup import text
-from gpu_setup.catalog import known
-from gpu_setup.doctor import examine, running, second_opinion
+from gpu_setup.doctor import examine, running, stack
 from gpu_setup.doctor.diagnose import can_try_gpus
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.environment import damage, mismatches
-from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.errors import InstallError
 from gpu_setup.inputs.request import Request
@@ -19,31 +17,17 @@ from gpu_setup.model import Verification
 from gpu_setup.planning import kept_build
 from gpu_setup.planning.assess import Keep, Replace, fails_to_run
 from gpu_setup.planning.diff import hook_source
+from gpu_setup.planning.refusals import check_strict, refuse_warnings
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.process import Command
 from gpu_setup.progress import Reporter
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.rank import serves
-from gpu_setup.selection.target import Target
 from gpu_setup.survey import Survey
 from gpu_setup.transaction import hook
 from gpu_setup.transaction.stage import Stage
 from gpu_setup.verifier import experiment, job, packages
 from gpu_setup.verifier.run import verify
-
-
-def take_inventory(environment: Environment, target: Target, request: Request) -> Inventory:
-    """Even a dry run and --no-verify try a torch that the tables would replace, since a mistake would cost it."""
-    return Inventory(environment) if request.reinstall else second_opinion.inventory_of(environment, target)
-
-
-def local_constraints(resolution: Resolution) -> BuildConstraints:
-    """The GPUs to check on. For a declared target, those are this machine's only under --require-gpu."""
-    target = resolution.target
-    if target.local_machine is None:
-        return resolution.constraints
-    local = Target(target.local_machine, target.python, resolution.build.backend)
-    return local.constraints(known.builds(target.python.platform))
 
 
 def _packages_that_stay(current: Keep) -> set[str]:
@@ -60,7 +44,7 @@ def try_installed(current: Keep, request: Request) -> Keep | Replace:
     if inventory.missing:  # it cannot run until those are added, and is checked then
         return current
     resolution = kept_build.as_it_is(current)
-    check, gpus = job.on_cpu(environment, _packages_that_stay(current)), local_constraints(resolution)
+    check, gpus = job.on_cpu(environment, _packages_that_stay(current)), resolution.local_constraints
     # Without the variables that the GPU needs, a run on it could only fail.
     if hook_source(resolution, inventory) == hook.installed(environment.site) and can_try_gpus(gpus):
         check = job.with_gpus(check, gpus)
@@ -90,7 +74,7 @@ def verify_stage(
             reporter.status("Checking that it computes")
         return has_ended
 
-    gpus = local_constraints(resolution)
+    gpus = resolution.local_constraints
     check = job.on_cpu(inventory.environment, {*inventory.by_name, *resolution.versions}, stage.site)
     if can_try_gpus(gpus):
         check = job.with_gpus(check, gpus)
@@ -133,4 +117,17 @@ def try_packages(
         folders = {os.path.dirname(of_build[name].absolute(path)) for name in paths for path in paths[name]}
         search_path = os.pathsep.join(filter(None, (*sorted(folders), check.variables.get("LD_LIBRARY_PATH"))))
         check = replace(check, variables={**check.variables, "LD_LIBRARY_PATH": search_path})
-    return packages.check(check, survey, local_constraints(resolution), verification)
+    return packages.check(check, survey, resolution.local_constraints, verification)
+
+
+def check_stage_strictly(
+    staged: Inventory, stage: Stage, resolution: Resolution, request: Request, verification: Verification | None
+) -> None:
+    """What could not be read before the download, and what only a call shows."""
+    survey = Survey(staged)
+    tried = try_packages(survey, resolution, verification, stage)
+    conflicts = [c for c in survey.conflicts(resolution.constraints) if not stack.is_disproved(c.package.name, tried)]
+    check_strict(replace(resolution, conflicts=tuple(conflicts)), request)
+    failures = [check for check in (tried.packages if tried else ()) if check.has_failed]
+    concerned = [check for check in failures if resolution.concerns(check.name, request.requirements.other_names)]
+    refuse_warnings(stack.failed(check, resolution.target.machine) for check in concerned)

@@ -9,7 +9,6 @@ from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import VENDOR_BACKENDS, Finding, Verification
 from gpu_setup.planning.resolution import Resolution
-from gpu_setup.planning.trial import local_constraints
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.select import used_gpus
 from gpu_setup.survey import Survey
@@ -109,7 +108,7 @@ def after_install(
     installed = replace(installed, site=str(inventory.environment.site), conda=inventory.conda_package)
     if verification and verification.system_libraries:
         installed = replace(installed, shipped=gather.shipped(inventory))
-    facts = replace(_facts(resolution, local_constraints(resolution), installed), verification=verification)
+    facts = replace(_facts(resolution, resolution.local_constraints, installed), verification=verification)
     facts = examine.with_gpu_users(facts, host)
     incurable = _incurable(resolution, request, verification)
     told = {finding.packages for finding in incurable}

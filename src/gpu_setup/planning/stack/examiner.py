@@ -25,7 +25,7 @@ from gpu_setup.planning.stack.files import Files
 from gpu_setup.selection.stack.judge import judge
 from gpu_setup.selection.stack.model import Conflict, GpuPackage, Surroundings
 from gpu_setup.survey import Survey, clashes
-from gpu_setup.tasks import Task, parallel
+from gpu_setup.tasks import Task, parallel, parallel_once_slow
 from gpu_setup.text import numbers
 
 _READERS = 16
@@ -64,7 +64,7 @@ class Examiner:
             name: found for name, found in likely.items() if name not in COMPANIONS and not is_part_of_torch(name)
         }
         self.wait()
-        self._reading_ahead = Task(lambda: parallel(self.read, self._files.of(others).values(), _READERS))
+        self._reading_ahead = Task(lambda: parallel_once_slow(self.read, self._files.of(others).values(), _READERS))
 
     def wait(self) -> None:
         """A failure in reading ahead shows again when the package is needed."""
@@ -113,7 +113,7 @@ class Examiner:
     def _arriving(self, resolution: Resolution, links: Mapping[str, Link]) -> dict[str, GpuPackage]:
         names = [name for name in links if not is_part_of_torch(name) and name not in resolution.source_packages]
         found = {}
-        for package in parallel(lambda name: self.read(links[name]), names, _READERS):
+        for package in parallel_once_slow(lambda name: self.read(links[name]), names, _READERS):
             if package.contents.libraries or package.entry.names or "cu1" in package.version:
                 found[package.name] = replace(package, built_for=self._lifted_release(package, links[package.name]))
         for name, resolved in resolution.other_packages.items():
