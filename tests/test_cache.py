@@ -47,7 +47,7 @@ def test_uvs_link_mode_is_obeyed(install, venv, monkeypatch, where, links):
 @pytest.mark.parametrize(
     "sources", [["torch/version.py", "basics/__init__.py"], ["torch/include/ATen/cuda/CUDAConfig.h"]], ids=["py", "h"]
 )
-def test_an_edit_of_the_same_size_reaches_no_new_environment(install, venv, tmp_path, sources):
+def test_an_edit_of_the_same_size_reaches_no_new_environment(install, call, venv, tmp_path, sources):
     install("bare-server", no_verify=True)
     whole = [(venv.site / path).read_text() for path in sources]
     for path, text in zip(sources, whole, strict=True):
@@ -55,6 +55,7 @@ def test_an_edit_of_the_same_size_reaches_no_new_environment(install, venv, tmp_
     second = Venv(tmp_path / "second")
     install("bare-server", python=second, no_verify=True)
     assert [(second.site / path).read_text() for path in sources] == whole
+    assert "Other environments that share those files keep the change." in call.said()
 
 
 @not_on_windows("it has no umask")

@@ -145,7 +145,7 @@ CASES = [
     ),
     ("torch-missing", "error", facts("rtx-4080", ""), facts("rtx-4080", "", interrupted=True)),
     ("interrupted-install", "error", healthy(interrupted=True), healthy()),
-    ("interrupted-install", "warning", healthy(abandoned=True), healthy()),
+    ("interrupted-install", "warning", healthy(abandoned="/venv/.gpu-setup/work"), healthy()),
     ("files-damaged", "error", healthy(damage=("a",)), healthy(damage=("a",), conda_mixed=True)),
     ("conda-mixed", "error", healthy(conda_mixed=True), healthy(conda="pytorch-2")),
     ("dependency-missing", "error", healthy(missing=("sympy",)), healthy()),

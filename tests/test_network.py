@@ -44,11 +44,12 @@ def is_wheel(handler):
 
 @pytest.mark.parametrize("rate", [0, 20e6])
 @pytest.mark.parametrize("stall", [0, 3])
-def test_resumes_after_cuts_and_stalls(install, index, venv, size, monkeypatch, rate, stall):
+def test_resumes_after_cuts_and_stalls(install, call, index, venv, size, monkeypatch, rate, stall):
     monkeypatch.setenv("PIP_TIMEOUT", "1")
     index.rate, index.cuts = rate, [(int(size * 0.6), stall), (int(size * 0.99), 0)]
     install("bare-server")
     assert venv.torch() == NEW and len(index.cuts) < 2 and index.sent <= 1.1 * size
+    assert "earlier download" not in call.said()
 
 
 def test_a_vendor_that_never_answers_is_given_up_on(install, other, monkeypatch):

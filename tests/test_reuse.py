@@ -35,6 +35,7 @@ def test_repairing_a_library_leaves_torch(install, call, venv, fetched):
     (venv.site / CUDNN).unlink()
     inode = (venv.site / "torch/version.py").stat().st_ino
     assert install("rtx-4080", mirror=closed_port()).verification.ok and fetched(call) == {"nvidia_cudnn_cu13"}
+    assert f"The installed torch is broken: {CUDNN} is missing or cut short." in call.said()
     assert (venv.site / CUDNN).read_text() == "cu13" and (venv.site / "torch/version.py").stat().st_ino == inode
 
 

@@ -124,7 +124,7 @@ def fail_at(index, offset):
 
 
 @pytest.mark.parametrize("shares", [[0.5], [0.965], [0.3, 0.965], [0.965, 0.96]])
-def test_cuts_that_end_runs_cost_a_tenth_at_most(install, index, venv, body, streams, shares):
+def test_cuts_that_end_runs_cost_a_tenth_at_most(install, call, index, venv, body, streams, shares):
     for share in shares:
         fail_at(index, int(len(body) * share))
         with pytest.raises(NetworkError):
@@ -133,6 +133,7 @@ def test_cuts_that_end_runs_cost_a_tenth_at_most(install, index, venv, body, str
     index.intercept = lambda _: False
     install("bare-server")
     assert len(streams) == 1 and venv.torch() == NEW and index.sent <= 1.1 * len(body)
+    assert "Carrying on from where" in call.said()
 
 
 def test_a_run_that_resumes_another_stores_every_wheel(install, index, streams, monkeypatch):

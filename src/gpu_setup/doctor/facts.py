@@ -37,7 +37,8 @@ class Installed:
     conda: str | None = None
     conda_mixed: bool = False
     interrupted: bool = False
-    abandoned: bool = False
+    abandoned: str = ""
+    """The folder of an install's temporary files, if it is there."""
     """Whether a run that stopped before changing anything left its staged files."""
     impostor: str | None = None
     """A torch.py, or another torch, that an import finds first."""

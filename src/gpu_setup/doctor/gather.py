@@ -135,7 +135,7 @@ def installed(survey: Survey, constraints: BuildConstraints) -> Installed:
         conda=inventory.conda_package,
         conda_mixed=_conda_mixed(inventory),
         interrupted=_is_half_swapped(str(environment.home)),
-        abandoned=environment.work.exists(),
+        abandoned=str(environment.work) if environment.work.exists() else "",
         impostor=_impostor(inventory),
         shadowing=shadowing(inventory),
         shipped=shipped(inventory),

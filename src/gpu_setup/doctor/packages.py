@@ -30,8 +30,8 @@ def presence(facts: Facts, found: Installed) -> Iterator[Finding]:
     if found.interrupted:
         yield _ours("interrupted-install", "error", "An install was cut off halfway.", found.site, found)
     elif found.abandoned:
-        message = "An install is running, or was stopped and left its temporary files."
-        yield _ours("interrupted-install", "warning", message, found.site, found)
+        message = "An install is running, or was stopped and left its temporary files. Run again, it carries on."
+        yield _ours("interrupted-install", "warning", message, found.abandoned, found)
     if found.conda_mixed:
         fix = f"pip uninstall -y torch; conda remove pytorch; then: {_INSTALL}"
         yield Finding("conda-mixed", "error", "conda and pip have both installed torch here.", found.conda or "", fix)

@@ -130,6 +130,8 @@ class Download:
             message = f"{self.link.filename} needs {text.size(size)} in {self.part.parent}, which has less free."
             raise InstallError("no-space", message, "Free some, or set GPU_SETUP_CACHE_DIR to a larger disk.")
         spans = Ledger(self.part, size, self.client.cancel)
+        if spans.missing < size:
+            self.reporter.notice("Carrying on from where an earlier download stopped.")
         stream = self._stream(spans)
         arrival = Arrival(self.part, self.client.cancel, spans, stream)
         arrival.prefer([(size - SMALLEST_PIECE, size)])  # a zip's directory is at its end

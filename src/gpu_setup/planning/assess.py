@@ -12,7 +12,7 @@ from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.errors import TargetError
 from gpu_setup.inputs.request import Request
-from gpu_setup.model import Build, Finding, Verification
+from gpu_setup.model import Build, Verification
 from gpu_setup.planning import resolver_input
 from gpu_setup.planning.resolver_input import ResolverInput
 from gpu_setup.planning.restore import Restore, restore_build
@@ -38,8 +38,8 @@ class Keep:
 class Replace:
     inputs: ResolverInput
     reason: Literal["reinstall", "damaged", "fails-to-run", "swapped", "does-not-fit"]
-    failure: Finding | None = None
-    """Why it fails to run."""
+    fault: str = ""
+    """For one that is damaged or fails to run, a sentence on what is wrong."""
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,11 @@ def take_inventory(environment: Environment, target: Target, request: Request) -
 
 def assess(inventory: Inventory, target: Target, request: Request) -> Assessment:
     swapped, build = _swapped_build(inventory, request), inventory.build
-    is_damaged = bool(damage.find(inventory))
-    if is_damaged or request.reinstall:
+    damaged = damage.find(inventory)
+    if damaged or request.reinstall:
         restore = _restoring(swapped or _last_build(inventory), inventory, target, request)
         inputs = resolver_input.for_environment(request, target, inventory, restore)
-        return Replace(inputs, "damaged" if is_damaged else "reinstall")
+        return Replace(inputs, "damaged", f"{damaged[0]}.") if damaged else Replace(inputs, "reinstall")
 
     inputs = resolver_input.for_environment(request, target, inventory, _restoring(swapped, inventory, target, request))
     if inventory.torch is None:
@@ -120,11 +120,11 @@ def assess_empty(target: Target, request: Request) -> Absent:
     return Absent(resolver_input.for_empty_environment(request, target))
 
 
-def fails_to_run(current: Keep, failure: Finding, request: Request) -> Replace:
+def fails_to_run(current: Keep, fault: str, request: Request) -> Replace:
     """The verdict on a torch whose files look whole, and whose damage only running it has shown."""
     inventory, target = current.inventory, current.inputs.target
     restore = _restoring(current.fit.build.name, inventory, target, request)
-    return Replace(resolver_input.for_environment(request, target, inventory, restore), "fails-to-run", failure)
+    return Replace(resolver_input.for_environment(request, target, inventory, restore), "fails-to-run", fault)
 
 
 def wants_newest_torch(request: Request, build: Build) -> bool:

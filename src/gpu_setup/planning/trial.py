@@ -52,9 +52,9 @@ def try_installed(current: Keep, request: Request) -> Keep | Replace:
     if verification.failure:
         cause = running.cause(verification.failure, Facts(gpus, Installed(build=inventory.build), verification))
         if running.may_be_damage(cause) and not inventory.outdated and (damaged := damage.find_thoroughly(inventory)):
-            return fails_to_run(current, replace(cause, message=f"{damaged[0]}."), request)
+            return fails_to_run(current, f"{damaged[0]}.", request)
         if cause.code == "companion-mismatch":
-            return fails_to_run(current, cause, request)
+            return fails_to_run(current, cause.message, request)
     return replace(current, verification=verification)
 
 

@@ -92,7 +92,8 @@ class Unpacker:
         members = kept.restore(site, part, self._mode, may_link=changes.may_link, is_suspect=changes.cache_is_suspect)
         if members is None:
             self.store.reporter.notice(
-                f"The cache's files of {link.project} were changed, so its wheel is needed again."
+                f"The cache's files of {link.project} were changed, so its wheel is needed again. Other environments "
+                "that share those files keep the change."
             )
             return None
         on_modules(folder)

@@ -79,8 +79,8 @@ def target(reporter: Reporter, target: Target, constraints: BuildConstraints, en
 
 def assessment(reporter: Reporter, current: Assessment, environment: Environment) -> None:
     """A second call says only what has changed, since the reporter repeats no line."""
-    if isinstance(current, Replace) and current.failure:
-        reporter.notice(f"The installed torch is broken: {current.failure.message}")
+    if isinstance(current, Replace) and current.fault:
+        reporter.notice(f"The installed torch is broken: {current.fault}")
     target(reporter, current.inputs.target, current.inputs.constraints(), environment)
 
 
