@@ -177,6 +177,14 @@ def test_an_editable_project_built_with_settings(index, venv, install, installer
     assert (folder / "settings.txt").read_text() == "{'a': 'b'}"
 
 
+def test_an_editable_projects_settings_reach_it_through_the_pip_that_comes_with_python(venv, install):
+    pytest.importorskip("ensurepip")
+    run(venv.python, "-m", "ensurepip")
+    folder = wheels.project("my work/mine")
+    install("bare-server", editable=folder, config_settings="a=b c", installer="pip", no_verify=True)
+    assert (folder / "settings.txt").read_text() == "{'a': 'b c'}"
+
+
 @pytest.mark.parametrize("names", [":all:", "torch,Extension"])
 def test_no_binary_leaves_torch_a_wheel(index, plan, names):
     index.add("simple", wheels.sdist("basics", "2.0", wheels.wheel("basics", "2.0")), wheels.wheel("extension", "1.0"))

@@ -66,12 +66,6 @@ def _source_flags(sources: SourceSettings) -> list[str]:
     return flags
 
 
-def _with_settings(requirement: ExactRequirement, sources: SourceSettings) -> str:
-    """pip applies the settings of its command line only to the requirements there, and not to a file's."""
-    settings = (*sources.config_settings, *requirement.config_settings)
-    return " ".join([str(requirement), *(f"--config-settings={shlex.quote(setting)}" for setting in settings)])
-
-
 class Pip:
     name: EngineName = "pip"
 
@@ -148,21 +142,27 @@ class Pip:
         words = ["--ignore-installed", "--no-deps", "--no-compile", "--no-warn-script-location"]
         return [*self._pip, "install", *words, "--prefix", str(prefix)]
 
+    def _naming(self, batch: Sequence[ExactRequirement], sources: SourceSettings) -> list[str]:
+        """Settings on pip's command line apply only to the requirements there, so a file's lines carry their own.
+
+        pip before 24 drops those of an editable line, so that goes on the command line.
+        """
+        settings = (*sources.config_settings, *batch[0].config_settings)
+        editable = [requirement for requirement in batch if settings and requirement.text.startswith("-e ")]
+        quoted = [f"--config-settings={shlex.quote(setting)}" for setting in settings]
+        lines = [" ".join([str(other), *quoted]) for other in batch if other not in editable]
+        words = [word for requirement in editable for word in shlex.split(requirement.text)]
+        words += [f"--config-settings={setting}" for setting in settings if editable]
+        return ["-r", self._runner.write(lines), *words]
+
     def install(self, requirements: Sequence[ExactRequirement], prefix: Path, sources: SourceSettings) -> None:
         for batch in in_batches(requirements):
-            lines = [_with_settings(requirement, sources) for requirement in batch]
-            argv = [*self._install_command(prefix), "-r", self._runner.write(lines), *_source_flags(sources)]
+            argv = [*self._install_command(prefix), *self._naming(batch, sources), *_source_flags(sources)]
             argv += build_flags(replace(sources, config_settings=()))
             self._runner.run(argv, self._variables(sources), "installing")
 
     def build(self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: BuildSetting) -> None:
-        words = [
-            "-v",
-            "--no-build-isolation",
-            "--use-pep517",
-            "-r",
-            self._runner.write([_with_settings(source, sources)]),
-        ]
+        words = ["-v", "--no-build-isolation", "--use-pep517", *self._naming([source], sources)]
         words += _source_flags(replace(sources, no_cache=setting.cache is None))
         if setting.cache:
             words += ["--cache-dir", str(setting.cache)]
