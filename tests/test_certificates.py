@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import requests
 from support.index import Index, stock
-from support.venvs import run
+from support.venvs import changes, run
 
 from gpu_setup.errors import NetworkError
 from gpu_setup.index.client import Client
@@ -131,3 +131,25 @@ def test_a_bundle_without_certificates_is_named(secure, content):
     with pytest.raises(NetworkError, match=r"saved\.crt holds no certificate in PEM form") as caught:
         status(secure, cert="saved.crt")
     assert "openssl x509" in caught.value.fix
+
+
+def test_a_package_on_an_index_that_is_not_trusted_is_not_just_called_missing(refused, secure, monkeypatch):
+    Path("saved.crt").write_bytes(b"")
+    monkeypatch.setenv("PIP_CERT", os.path.abspath("saved.crt"))
+    monkeypatch.setenv("PIP_INDEX_URL", f"{secure.url}/simple")
+    assert "saved.crt holds no certificate" in refused("requirements-conflict", "bare-server", "plain").fix
+
+
+@pytest.mark.parametrize("given", ["ca.pem", "folder"])
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_pips_certificate_beats_the_other_variables(plan, venv, secure, monkeypatch, installer, given):
+    Path("folder").mkdir()
+    subject = run("openssl", "x509", "-hash", "-noout", "-in", "ca.pem").stdout.strip()
+    shutil.copy("ca.pem", f"folder/{subject}.0")
+    if installer == "pip":  # the one that comes with Python may be old
+        run(venv.python, "-m", "ensurepip")
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
+        monkeypatch.setenv(name, requests.utils.DEFAULT_CA_BUNDLE_PATH)
+    monkeypatch.setenv("PIP_CERT", os.path.abspath(given))
+    monkeypatch.setenv("PIP_INDEX_URL", f"{secure.url}/simple")
+    assert changes(plan("bare-server", "plain", installer=installer))["plain"] == "1.0"

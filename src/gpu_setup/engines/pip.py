@@ -110,6 +110,7 @@ class Pip:
             variables[name] = " ".join(map(as_url, locations))  # pip splits these at spaces
         access = sources.access
         optional = {"PIP_INDEX_URL": sources.index_url, "PIP_CERT": access.cert, "PIP_CLIENT_CERT": access.client_cert}
+        optional["REQUESTS_CA_BUNDLE"] = access.cert  # in some releases of pip, this beats PIP_CERT
         return variables | {name: value for name, value in optional.items() if value}
 
     def resolve(

@@ -84,7 +84,8 @@ class Runner:
             fix = "Check the hashes in the requirements file."
             return InstallError("hash-mismatch", "A package does not match its hash.", fix, evidence)
         if re.search(_CERTIFICATE, output):
-            fix = "Point PIP_CERT at your organisation's CA file. pip takes some that uv does not: --installer pip"
+            fix = "Point PIP_CERT at your organisation's CA file."
+            fix += " pip takes some that uv does not: --installer pip" if self.name == "uv" else ""
             message = f"{self.name} does not trust the certificate of a package source."
             return UntrustedCertificate("unreachable", message, fix, evidence)
         if re.search(_NETWORK, output):

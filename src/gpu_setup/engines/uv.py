@@ -118,7 +118,7 @@ def _as_arguments(lines: Iterable[str]) -> list[str]:
 def _access_variables(access: Access) -> dict[str, str]:
     variables = {}
     if access.cert:
-        variables["SSL_CERT_FILE"] = access.cert
+        variables["SSL_CERT_DIR" if Path(access.cert).is_dir() else "SSL_CERT_FILE"] = access.cert
     if access.client_cert:
         variables["SSL_CLIENT_CERT"] = access.client_cert
     if access.proxy:
@@ -170,6 +170,8 @@ class Uv:
                 variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
         if sources.find_links:  # uv splits this at commas
             variables["UV_FIND_LINKS"] = ",".join(as_url(link).replace(",", "%2C") for link in sources.find_links)
+        if sources.access.cert:  # it would beat a folder
+            variables.pop("SSL_CERT_FILE", None)
         if sources.access.timeout:
             variables.setdefault("UV_HTTP_TIMEOUT", str(max(1, round(sources.access.timeout))))
         return variables | _access_variables(sources.access)

@@ -62,7 +62,7 @@ def unreachable(url: str, error: BaseException) -> NetworkError:
     fix = CHECK_NETWORK
     if isinstance(error, BadBundle):
         cause = str(error)
-        fix = "Name another in PIP_CERT, or convert a binary one: openssl x509 -inform der -in FILE -out ca.pem"
+        fix = "Name another in PIP_CERT; `openssl x509 -inform der -in FILE -out ca.pem` converts a binary one."
     elif any(getattr(cause, "verify_code", None) in _OTHER_NAME for cause in _chain(error)):
         cause, fix = "its certificate is for another name", "Use the address that the certificate names."
     elif is_untrusted_certificate(error):

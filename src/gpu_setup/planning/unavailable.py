@@ -10,7 +10,8 @@ from packaging.version import Version
 from gpu_setup.catalog import stack
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.errors import ResolutionError
-from gpu_setup.index.failures import forbidden, host_of
+from gpu_setup.index.failures import CHECK_NETWORK, forbidden, host_of
+from gpu_setup.index.index import Index
 from gpu_setup.inputs.requirement_line import RequirementLine
 from gpu_setup.planning.solver import Solver
 from gpu_setup.tasks import parallel
@@ -51,6 +52,14 @@ def _fix(unmet: list[_Unmet]) -> str:
     return f"{guess} If it is on another index, add --extra-index-url URL."
 
 
+def _if_a_source_is_down(index: Index) -> str | None:
+    for source in index.user_sources():
+        if error := index.listings.down.get(host_of(source.url)):
+            cure = "Check the address and the network." if error.fix == CHECK_NETWORK else str(error)
+            return f"{source.url} could not be reached, and may have it. {cure}"
+    return None
+
+
 def check(conflict: ResolutionError, solver: Solver) -> None:
     """Raises if a requirement that the conflict speaks of cannot be met even by itself."""
     sources = solver.source_packages
@@ -64,8 +73,5 @@ def check(conflict: ResolutionError, solver: Solver) -> None:
     unmet = list(filter(None, parallel(lambda line: _unmet(line, solver), lines)))
     names = some([one.line.text if one.newest else one.name for one in unmet])
     message = f"No source has {names} for Python {solver.python.abi} on {solver.python.platform}."
-    down = [source.url for source in solver.index.user_sources() if host_of(source.url) in solver.index.listings.down]
-    fix = (
-        f"{down[0]} could not be reached, and may have it. Check the address and the network." if down else _fix(unmet)
-    )
+    fix = _if_a_source_is_down(solver.index) or _fix(unmet)
     raise ResolutionError("requirements-conflict", message, fix, "\n".join(map(str, unmet))) from None
