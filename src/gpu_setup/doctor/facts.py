@@ -38,8 +38,7 @@ class Installed:
     conda_mixed: bool = False
     interrupted: bool = False
     abandoned: str = ""
-    """The folder of an install's temporary files, if it is there."""
-    """Whether a run that stopped before changing anything left its staged files."""
+    """Where a run that stopped before changing anything left its staged files."""
     impostor: str | None = None
     """A torch.py, or another torch, that an import finds first."""
     shadowing: tuple[str, ...] = ()
