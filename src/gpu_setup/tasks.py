@@ -62,7 +62,7 @@ class Task(Generic[R]):
 
 
 def _spread(work: Callable[[T], R], items: Iterable[T], workers: int, quick: float | None) -> list[R]:
-    """One thread works alone for as long as it finishes an item every `quick` seconds."""
+    """With `quick`, one thread works alone for as long as it finishes an item within that many seconds."""
     queue = list(enumerate(items))[::-1]
     results: dict[int, R] = {}
     errors: list[BaseException] = []
@@ -78,10 +78,12 @@ def _spread(work: Callable[[T], R], items: Iterable[T], workers: int, quick: flo
             except BaseException as error:
                 errors.append(error)
 
-    tasks = [Task(drain)] if quick and queue else []
-    finished = 0
-    while quick and queue and not tasks[0].wait(quick) and len(results) > finished:
-        finished = len(results)
+    tasks: list[Task[None]] = []
+    if quick and queue:
+        first, finished = Task(drain), 0
+        tasks.append(first)
+        while queue and not first.wait(quick) and len(results) > finished:
+            finished = len(results)
     tasks += [Task(drain) for _ in range(min(workers - len(tasks), len(queue)))]
     for task in tasks:
         task.wait()

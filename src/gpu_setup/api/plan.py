@@ -33,9 +33,12 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
             environment = find_environment_or_own(options.python, system=options.system)
         else:
             environment = opened.enter_context(venvs.foreseen(options.venv, options.python))
-        is_described = options.machine or options.platform or options.python_version
-        probing = Task(lambda: (find_described_target if is_described else find_target)(options, environment, host))
-        expected = (None if is_described else expected_target(options, environment, host)) or probing.result()
+        if options.machine or options.platform or options.python_version:
+            probing = Task(lambda: find_described_target(options, environment, host))
+            expected = probing.result()
+        else:
+            probing = Task(lambda: find_target(options, environment, host))
+            expected = expected_target(options, environment, host) or probing.result()
         request = read_request(options, environment, expected.python)
         announce.ignored_input(reporter, request)
 

@@ -143,27 +143,35 @@ class Pip:
         words = ["--ignore-installed", "--no-deps", "--no-compile", "--no-warn-script-location"]
         return [*self._pip, "install", *words, "--prefix", str(prefix)]
 
-    def _naming(self, batch: Sequence[ExactRequirement], sources: SourceSettings) -> list[str]:
+    def _requirement_arguments(self, batch: Sequence[ExactRequirement], sources: SourceSettings) -> list[str]:
         """Settings on pip's command line apply only to the requirements there, so a file's lines carry their own.
 
         pip before 24 drops those of an editable line, so that goes on the command line.
         """
         settings = (*sources.config_settings, *batch[0].config_settings)
-        editable = [requirement for requirement in batch if settings and requirement.text.startswith("-e ")]
         quoted = [f"--config-settings={shlex.quote(setting)}" for setting in settings]
-        lines = [" ".join([str(other), *quoted]) for other in batch if other not in editable]
-        words = [word for requirement in editable for word in shlex.split(requirement.text)]
-        words += [f"--config-settings={setting}" for setting in settings if editable]
-        return ["-r", self._runner.write(lines), *words]
+        lines, arguments = [], []
+        for requirement in batch:
+            if settings and requirement.text.startswith("-e "):
+                arguments += shlex.split(requirement.text)
+            else:
+                lines.append(" ".join([str(requirement), *quoted]))
+        if arguments:
+            arguments += [f"--config-settings={setting}" for setting in settings]
+        return ["-r", self._runner.write(lines), *arguments]
 
     def install(self, requirements: Sequence[ExactRequirement], prefix: Path, sources: SourceSettings) -> None:
         for batch in in_batches(requirements):
-            argv = [*self._install_command(prefix), *self._naming(batch, sources), *_source_flags(sources)]
+            argv = [
+                *self._install_command(prefix),
+                *self._requirement_arguments(batch, sources),
+                *_source_flags(sources),
+            ]
             argv += build_flags(replace(sources, config_settings=()))
             self._runner.run(argv, self._variables(sources), "installing")
 
     def build(self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: BuildSetting) -> None:
-        words = ["-v", "--no-build-isolation", "--use-pep517", *self._naming([source], sources)]
+        words = ["-v", "--no-build-isolation", "--use-pep517", *self._requirement_arguments([source], sources)]
         words += _source_flags(replace(sources, no_cache=setting.cache is None))
         if setting.cache:
             words += ["--cache-dir", str(setting.cache)]

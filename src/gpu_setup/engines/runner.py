@@ -85,7 +85,8 @@ class Runner:
             return InstallError("hash-mismatch", "A package does not match its hash.", fix, evidence)
         if re.search(_CERTIFICATE, output):
             fix = "Point PIP_CERT at your organisation's CA file."
-            fix += " pip takes some that uv does not: --installer pip" if self.name == "uv" else ""
+            if self.name == "uv":
+                fix += " pip takes some that uv does not: --installer pip"
             message = f"{self.name} does not trust the certificate of a package source."
             return UntrustedCertificate("unreachable", message, fix, evidence)
         if re.search(_NETWORK, output):

@@ -170,7 +170,7 @@ class Uv:
                 variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
         if sources.find_links:  # uv splits this at commas
             variables["UV_FIND_LINKS"] = ",".join(as_url(link).replace(",", "%2C") for link in sources.find_links)
-        if sources.access.cert:  # it would beat a folder
+        if sources.access.cert:  # uv would prefer an inherited SSL_CERT_FILE to our SSL_CERT_DIR
             variables.pop("SSL_CERT_FILE", None)
         if sources.access.timeout:
             variables.setdefault("UV_HTTP_TIMEOUT", str(max(1, round(sources.access.timeout))))

@@ -1,7 +1,7 @@
 """A transport for requests that does once what each connection would do anew: look-ups, and reading certificates.
 
 A dozen connections that open together would send a dozen queries. Resolvers, those of containers above all, drop some
-of such a burst, and each dropped one costs five seconds. A bundle of certificates takes a core 35 ms to read.
+of such a burst, and each dropped one costs five seconds. A CA file takes a core 35 ms to read.
 """
 
 import os
@@ -22,12 +22,12 @@ from urllib3.exceptions import ConnectTimeoutError
 from urllib3.util.connection import allowed_gai_family
 from urllib3.util.ssl_ import create_urllib3_context, resolve_cert_reqs
 
-from gpu_setup.index.failures import BadBundle
+from gpu_setup.index.failures import BadCaFile
 from gpu_setup.tasks import Task
 
 _KEPT_SECONDS = 60
 _lookups: dict[str, tuple[float, Task[list[str]]]] = {}
-_lock, _reading_bundle = threading.Lock(), threading.Lock()
+_lock, _reading_ca_file = threading.Lock(), threading.Lock()
 
 
 def _addresses(host: str) -> list[str]:
@@ -63,20 +63,20 @@ class _Connection(HTTPConnection):
 
 
 @lru_cache(maxsize=4)
-def _read_bundle(bundle: str, stamp: tuple[int, ...]) -> ssl.SSLContext:
+def _read_ca_file(path: str, stamp: tuple[int, ...]) -> ssl.SSLContext:
     """`stamp` changes with the file."""
     context = create_urllib3_context()
     try:
-        context.load_verify_locations(bundle)
+        context.load_verify_locations(path)
     except ssl.SSLError:
-        raise BadBundle(f"{bundle} holds no certificate in PEM form") from None
+        raise BadCaFile(f"{path} holds no certificate in PEM form") from None
     return context
 
 
-def _trusting(bundle: str) -> ssl.SSLContext:
-    found = os.stat(bundle)
-    with _reading_bundle:
-        return _read_bundle(bundle, (found.st_ino, found.st_size, found.st_mtime_ns))
+def _shared_context(path: str) -> ssl.SSLContext:
+    found = os.stat(path)
+    with _reading_ca_file:
+        return _read_ca_file(path, (found.st_ino, found.st_size, found.st_mtime_ns))
 
 
 class _SecureConnection(_Connection, HTTPSConnection):
@@ -84,7 +84,7 @@ class _SecureConnection(_Connection, HTTPSConnection):
         """urllib3 writes a client's certificate and a waived check into the context, so those get their own."""
         is_plain = self.ssl_context is None and not (self.cert_file or self.ca_cert_dir)
         if self.ca_certs and is_plain and resolve_cert_reqs(self.cert_reqs) == ssl.CERT_REQUIRED:
-            self.ssl_context, self.ca_certs = _trusting(self.ca_certs), None
+            self.ssl_context, self.ca_certs = _shared_context(self.ca_certs), None
         super().connect()
 
 
@@ -117,5 +117,5 @@ class Session(requests.Session):
 
     def read_certificates(self, given: str | None) -> None:
         """Those that the first connection is going to need."""
-        bundle = self.merge_environment_settings("https://", {}, True, given or True, None)["verify"]
-        _trusting(DEFAULT_CA_BUNDLE_PATH if bundle is True else bundle)
+        path = self.merge_environment_settings("https://", {}, True, given or True, None)["verify"]
+        _shared_context(DEFAULT_CA_BUNDLE_PATH if path is True else path)

@@ -103,7 +103,10 @@ class Client:
             raise cancelled()
 
     def prepare_for_https(self) -> Task[None]:
-        """A failure shows again with the first request. Wait before exiting, which frees what OpenSSL is using."""
+        """Reads the CA file in the background. A failure shows again with the first request.
+
+        Wait for the task before the process exits, since OpenSSL frees its state then.
+        """
         return Task(lambda: self._session().read_certificates(self.access.cert))
 
     def _session(self) -> "Session":

@@ -17,7 +17,7 @@ def host_of(url: str) -> str:
     return urlsplit(without_userinfo(url)).netloc or url
 
 
-class BadBundle(ValueError):
+class BadCaFile(ValueError):
     """A file of trusted certificates that OpenSSL cannot read."""
 
 
@@ -60,7 +60,7 @@ def unreachable(url: str, error: BaseException) -> NetworkError:
     from requests.exceptions import ProxyError
 
     fix = CHECK_NETWORK
-    if isinstance(error, BadBundle):
+    if isinstance(error, BadCaFile):
         cause = str(error)
         fix = "Name another in PIP_CERT; `openssl x509 -inform der -in FILE -out ca.pem` converts a binary one."
     elif any(getattr(cause, "verify_code", None) in _OTHER_NAME for cause in _chain(error)):

@@ -70,7 +70,7 @@ class Makers:
             if error.code == "unreachable":
                 raise
             return []
-        return [link]
+        return tags.installable([link], self._solver.python) if link.is_wheel else []
 
     def _listed(self, source: Source, maker: Maker, name: str) -> list[Link]:
         """A makers' host that is down is no reason to distrust the other sources, so it is not among the failures."""
@@ -111,7 +111,7 @@ class Makers:
         # torch's index also has copies of general packages, and files of other flavours.
         if maker.kind == "torch" and not (maker.hides_flavour and source.publisher):
             wheels = [link for link in wheels if is_of_flavour(link, build)]
-        return tags.installable(wheels, self._solver.python)
+        return wheels
 
     def wheels(self, name: str, version: str, build: Build, resolution: Resolution) -> list[tuple[Link, Source]]:
         """Newest first. Where the address holds the version, there is only `version`."""
