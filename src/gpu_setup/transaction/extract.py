@@ -100,8 +100,8 @@ def _stored(file: BinaryIO, info: zipfile.ZipInfo) -> Iterator[bytes]:
 class Extraction:
     arrival: Arrival
     site: Path
-    on_file: Callable[[int, str, int], None]
-    """Is told each member's number, path and time of writing."""
+    on_file: Callable[[int, str, os.stat_result], None]
+    """Is told each member's number and path once it is written."""
     on_modules: Callable[[], None]
     """Is called once every .py file is written, without waiting for the large libraries."""
 
@@ -129,7 +129,7 @@ class Extraction:
             os.close(descriptor)
         if (size, crc) != (info.file_size, info.CRC):
             raise Corrupt("a file inside it fails its CRC")
-        self.on_file(entry.number, path, os.stat(path).st_mtime_ns)
+        self.on_file(entry.number, path, os.stat(path))
 
     def _write_batch(self, archive: zipfile.ZipFile, batch: Sequence[_Entry]) -> None:
         start = batch[0].info.header_offset

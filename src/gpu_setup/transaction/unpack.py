@@ -6,9 +6,10 @@ one copy of it: its files where they can be hard links to the stage's, and other
 
 import contextlib
 import math
+import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -27,9 +28,12 @@ from gpu_setup.transaction import layout, prefix, sharing
 from gpu_setup.transaction.bytecode import Precompiler
 from gpu_setup.transaction.changes import Changes
 from gpu_setup.transaction.extract import Extraction
+from gpu_setup.transaction.write_behind import WriteBehind
 
 _SMALL = 12 << 20
 """A wheel up to this size costs more in round trips than in bytes, so it does not wait for a turn."""
+_MUCH = 400 << 20
+"""With fewer bytes to fetch after a wheel, writing it out would go on into the check."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +78,17 @@ class Unpacker:
     store: Store
     precompiler: Precompiler
     allowance: Allowance
+    write_behind: WriteBehind = field(default_factory=WriteBehind)
 
     @cached_property
     def _mode(self) -> int:
         return sharing.new_file_mode(self.environment.work)
+
+    @cached_property
+    def _sizes(self) -> dict[Link, int]:
+        """The bytes that each wheel had to fetch at the start, in the order of need."""
+        sizes = {link: self.store.bytes_to_install(link) for link in self.changes.wheels}
+        return {link: sizes[link] for link in sorted(sizes, key=lambda link: _by_need(link, sizes[link]))}
 
     def _precompile(self, link: Link, folder: Path) -> None:
         if link.project == "torch" and self.changes.precompile:
@@ -100,11 +111,18 @@ class Unpacker:
         return _Files(folder, members, all(map(part, members)))
 
     def _from_wheel(self, link: Link, rank: int, kept: Unpacked | None, on_modules: Callable[[Path], None]) -> _Files:
+        has_much_after_it = sum(list(self._sizes.values())[list(self._sizes).index(link) + 1 :]) > _MUCH
+
+        def on_file(number: int, path: str, file: os.stat_result) -> None:
+            if kept:
+                kept.add(number, path, file.st_mtime_ns)
+            if has_much_after_it:
+                self.write_behind.add(path, file.st_size, may_free=not self.store.connections.is_link_the_limit)
+
         def extract(arrival: Arrival) -> _Files:
             folder = prefix.create_with_site(self.environment)
             if kept:
                 kept.begin()
-            on_file = kept.add if kept else lambda *_: None
             extraction = Extraction(arrival, prefix.site(folder), on_file, lambda: on_modules(folder))
             return _Files(folder, extraction.run())
 
@@ -157,8 +175,7 @@ class Unpacker:
         return link.project != "torch", -size
 
     def start(self) -> "Unpacking":
-        sizes = {link: self.store.bytes_to_install(link) for link in self.changes.wheels}
-        wheels = sorted(sizes, key=lambda link: _by_need(link, sizes[link]))
+        sizes, wheels = self._sizes, list(self._sizes)
         small = [link for link in wheels if 0 < sizes[link] <= _SMALL and link.project != "torch"]
         others = [link for link in wheels if link not in small]
         folders: list[Path | None] = [None] * len(wheels)
@@ -172,6 +189,7 @@ class Unpacker:
             place = wheels.index(link)
             folders[place] = self._package(link, -1 if link in small else place, put_off.append)
             if all(folders[:early_count]):
+                self.write_behind.stop()
                 early_are_done.set()
 
         def next_in_turn() -> None:
@@ -191,9 +209,11 @@ class Unpacker:
 
         def run() -> None:
             jobs = [all_small, *[next_in_turn] * len(others)]
+            self.write_behind.start()
             try:
                 parallel(lambda job: job(), jobs, self.store.connections.most_wheels + 1)
             finally:
+                self.write_behind.stop()
                 early_are_done.set()
 
         return Unpacking(Task(run), folders, early_count, early_are_done, put_off)
