@@ -33,16 +33,16 @@ def disk(monkeypatch):
     monkeypatch.setattr(write_behind, "_LARGE", KB)
     monkeypatch.setattr(write_behind, "_FAST", 10 * KB)
     monkeypatch.setattr(write_behind, "time", SimpleNamespace(monotonic=lambda: disk.now))
-    monkeypatch.setattr(os, "fdatasync", write)
+    monkeypatch.setattr(write_behind, "_write_out", write)
     monkeypatch.setattr(os, "posix_fadvise", lambda descriptor, *_: disk.freed.append(name_of(descriptor)))
     return disk
 
 
-def with_files(folder, sizes):
+def with_files(folder, sizes, may_free=True):
     behind = WriteBehind()
     for name, size in sizes.items():
         (folder / name).write_bytes(bytes(size))
-        behind.add(str(folder / name), size, may_free=True)
+        behind.add(str(folder / name), size, may_free=may_free)
     return behind
 
 
@@ -58,7 +58,12 @@ def open_below(folder):
 
 def test_large_files_are_written_and_freed_but_for_those_that_the_import_reads(disk, tmp_path):
     work_off(with_files(tmp_path, {"small.py": KB, "libtorch_cpu.so": 9 * KB, "libcufft.so": 9 * KB}))
-    assert (disk.written, disk.freed) == (["libtorch_cpu.so", "libcufft.so"], ["libcufft.so"])
+    assert (disk.written, disk.freed) == (["libcufft.so"], ["libcufft.so"])
+
+
+def test_where_pages_are_to_stay_every_large_file_is_only_written(disk, tmp_path):
+    work_off(with_files(tmp_path, {"small.py": KB, "libtorch_cpu.so": 9 * KB, "libcufft.so": 9 * KB}, may_free=False))
+    assert (disk.written, disk.freed) == (["libtorch_cpu.so", "libcufft.so"], [])
 
 
 def test_a_slow_disk_is_left_alone_and_nothing_has_to_be_read_back_from_it(disk, tmp_path):
@@ -92,12 +97,27 @@ def test_a_file_that_cannot_be_written_keeps_its_pages(disk, tmp_path):
 
 def test_a_file_that_has_moved_is_really_written_and_stays_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(write_behind, "_LARGE", KB)
-    synced, sync = [], os.fdatasync
-    monkeypatch.setattr(os, "fdatasync", lambda descriptor: synced.append(sync(descriptor)))
+    synced, sync = [], write_behind._write_out
+    monkeypatch.setattr(write_behind, "_write_out", lambda descriptor: synced.append(sync(descriptor)))
     behind = with_files(tmp_path, {"lib.so": 9 * KB})
     moved = (tmp_path / "lib.so").rename(tmp_path / "moved.so")
     work_off(behind)
     assert len(synced) == 1 and moved.read_bytes() == bytes(9 * KB)
+
+
+def test_the_kernels_refusal_is_an_error():
+    with pytest.raises(OSError) as refusal:
+        write_behind._write_out(-1)
+    assert refusal.value.errno == errno.EBADF
+
+
+def test_a_c_library_without_the_call_costs_no_page_and_no_descriptor(tmp_path, monkeypatch):
+    freed = []
+    monkeypatch.setattr(write_behind, "_LARGE", KB)
+    monkeypatch.setattr(write_behind.ctypes, "CDLL", lambda *_, **__: SimpleNamespace())
+    monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: freed.append(arguments))
+    work_off(with_files(tmp_path, {"first.so": 9 * KB, "second.so": 9 * KB}))
+    assert (freed, open_below(tmp_path)) == ([], [])
 
 
 @pytest.mark.parametrize("is_link_the_limit", [True, False])

@@ -5,6 +5,8 @@ more than the write itself. Linux only, and a failure here costs only time.
 """
 
 import contextlib
+import ctypes
+import errno
 import os
 import queue
 import sys
@@ -19,6 +21,18 @@ _GRACE = 1.0
 """Seconds that the disk may fall behind that."""
 _READ_BY_EVERY_IMPORT = ("libtorch_cpu", "libtorch_python")
 """The other large libraries are mostly kernels, of which a card needs few."""
+_WRITE_AND_WAIT = 7
+"""All three of sync_file_range's flags."""
+
+
+def _write_out(descriptor: int) -> None:
+    """fdatasync would also commit the file system's journal and flush the drive, which costs the cores much more."""
+    sync_file_range = getattr(ctypes.CDLL(None, use_errno=True), "sync_file_range", None)
+    if sync_file_range is None:
+        raise OSError(errno.ENOSYS, "this C library has no sync_file_range")
+    whole_file = ctypes.c_int64(0), ctypes.c_int64(0)
+    if sync_file_range(descriptor, *whole_file, _WRITE_AND_WAIT):
+        raise OSError(ctypes.get_errno(), "sync_file_range failed")
 
 
 class WriteBehind:
@@ -35,8 +49,8 @@ class WriteBehind:
 
     def add(self, path: str, size: int, *, may_free: bool) -> None:
         """For a file that is whole. It is opened now, since it may have moved when its turn comes."""
-        if self._is_on and size > _LARGE:
-            may_free = may_free and not os.path.basename(path).startswith(_READ_BY_EVERY_IMPORT)
+        has_no_gain = may_free and os.path.basename(path).startswith(_READ_BY_EVERY_IMPORT)
+        if self._is_on and size > _LARGE and not has_no_gain:
             with contextlib.suppress(OSError):
                 self._waiting.put((os.open(path, os.O_RDONLY), may_free))
 
@@ -48,7 +62,7 @@ class WriteBehind:
     def _write(self, descriptor: int, *, may_free: bool) -> None:
         if sys.platform == "linux":
             began = time.monotonic()
-            os.fdatasync(descriptor)
+            _write_out(descriptor)
             self._seconds_left += os.fstat(descriptor).st_size / _FAST - (time.monotonic() - began)
             if self._seconds_left < 0:
                 self._is_on = False
