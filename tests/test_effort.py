@@ -1,6 +1,7 @@
 """Work that an install overlaps or spares, told by what happens and not by the clock."""
 
 import contextlib
+import json
 import math
 import os
 import platform
@@ -15,7 +16,7 @@ from types import SimpleNamespace
 
 import pytest
 import requests
-from support import wheels
+from support import catalog, wheels
 from support.index import held_back
 from support.venvs import changes, linux_only, not_on_windows, run
 
@@ -341,3 +342,12 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 def test_freed_blocks_are_used_again():
     tuned, plain = (int(run(sys.executable, "-c", FAULTS, how).stdout) for how in ("tuned", "plain"))
     assert tuned < plain / 5
+
+
+@not_on_windows("every Python has ctypes there")
+@pytest.mark.parametrize("words", [["install", "--cpu", "--no-verify"], ["doctor", "--no-verify"]])
+def test_a_python_without_ctypes_does_without_the_tuning(install, venv, words):
+    install("bare-server", "torch==2.8.0")
+    without = catalog.altered("sys.modules['_ctypes'] = None")
+    done = run(*without, *words, "--json", "--python", venv)
+    assert "error" not in json.loads(done.stdout) and venv.torch()

@@ -1,5 +1,6 @@
 """Large libraries go to the disk early, and leave the page cache only where that pays."""
 
+import ctypes
 import errno
 import math
 import os
@@ -9,6 +10,7 @@ import pytest
 from support import wheels
 from support.venvs import linux_only
 
+from gpu_setup import libc
 from gpu_setup.index import connections
 from gpu_setup.transaction import unpack, write_behind
 from gpu_setup.transaction.write_behind import WriteBehind
@@ -33,7 +35,7 @@ def disk(monkeypatch):
     monkeypatch.setattr(write_behind, "_LARGE", KB)
     monkeypatch.setattr(write_behind, "_FAST", 10 * KB)
     monkeypatch.setattr(write_behind, "time", SimpleNamespace(monotonic=lambda: disk.now))
-    monkeypatch.setattr(write_behind, "_write_out", write)
+    monkeypatch.setattr(libc, "write_out", write)
     monkeypatch.setattr(os, "posix_fadvise", lambda descriptor, *_: disk.freed.append(name_of(descriptor)))
     return disk
 
@@ -97,8 +99,8 @@ def test_a_file_that_cannot_be_written_keeps_its_pages(disk, tmp_path):
 
 def test_a_file_that_has_moved_is_really_written_and_stays_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(write_behind, "_LARGE", KB)
-    synced, sync = [], write_behind._write_out
-    monkeypatch.setattr(write_behind, "_write_out", lambda descriptor: synced.append(sync(descriptor)))
+    synced, sync = [], libc.write_out
+    monkeypatch.setattr(libc, "write_out", lambda descriptor: synced.append(sync(descriptor)))
     behind = with_files(tmp_path, {"lib.so": 9 * KB})
     moved = (tmp_path / "lib.so").rename(tmp_path / "moved.so")
     work_off(behind)
@@ -107,14 +109,14 @@ def test_a_file_that_has_moved_is_really_written_and_stays_whole(tmp_path, monke
 
 def test_the_kernels_refusal_is_an_error():
     with pytest.raises(OSError) as refusal:
-        write_behind._write_out(-1)
+        libc.write_out(-1)
     assert refusal.value.errno == errno.EBADF
 
 
 def test_a_c_library_without_the_call_costs_no_page_and_no_descriptor(tmp_path, monkeypatch):
     freed = []
     monkeypatch.setattr(write_behind, "_LARGE", KB)
-    monkeypatch.setattr(write_behind.ctypes, "CDLL", lambda *_, **__: SimpleNamespace())
+    monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: SimpleNamespace())
     monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: freed.append(arguments))
     work_off(with_files(tmp_path, {"first.so": 9 * KB, "second.so": 9 * KB}))
     assert (freed, open_below(tmp_path)) == ([], [])

@@ -5,13 +5,12 @@ more than the write itself. Linux only, and a failure here costs only time.
 """
 
 import contextlib
-import ctypes
-import errno
 import os
 import queue
 import sys
 import time
 
+from gpu_setup import libc
 from gpu_setup.tasks import Task
 
 _LARGE = 32 << 20
@@ -21,18 +20,6 @@ _GRACE = 1.0
 """Seconds that the disk may fall behind that."""
 _READ_BY_EVERY_IMPORT = ("libtorch_cpu", "libtorch_python")
 """The other large libraries are mostly kernels, of which a card needs few."""
-_WRITE_AND_WAIT = 7
-"""All three of sync_file_range's flags."""
-
-
-def _write_out(descriptor: int) -> None:
-    """fdatasync would also commit the file system's journal and flush the drive, which costs the cores much more."""
-    sync_file_range = getattr(ctypes.CDLL(None, use_errno=True), "sync_file_range", None)
-    if sync_file_range is None:
-        raise OSError(errno.ENOSYS, "this C library has no sync_file_range")
-    whole_file = ctypes.c_int64(0), ctypes.c_int64(0)
-    if sync_file_range(descriptor, *whole_file, _WRITE_AND_WAIT):
-        raise OSError(ctypes.get_errno(), "sync_file_range failed")
 
 
 class WriteBehind:
@@ -62,7 +49,7 @@ class WriteBehind:
     def _write(self, descriptor: int, *, may_free: bool) -> None:
         if sys.platform == "linux":
             began = time.monotonic()
-            _write_out(descriptor)
+            libc.write_out(descriptor)
             self._seconds_left += os.fstat(descriptor).st_size / _FAST - (time.monotonic() - began)
             if self._seconds_left < 0:
                 self._is_on = False

@@ -1,0 +1,31 @@
+"""Calls of Linux's C library that Python does not wrap. They only save time, so any of them may be missing."""
+
+import os
+import sys
+from collections.abc import Callable
+
+_WRITE_AND_WAIT = 7
+"""All three of sync_file_range's flags."""
+
+
+def function(name: str) -> Callable[..., int] | None:
+    """None also in a Python that was built without libffi, which has no ctypes."""
+    if sys.platform != "linux":
+        return None
+    try:
+        import ctypes
+    except ImportError:
+        return None
+    return getattr(ctypes.CDLL(None, use_errno=True), name, None)
+
+
+def write_out(descriptor: int) -> None:
+    """fdatasync would also commit the file system's journal and flush the drive, which costs the cores much more."""
+    sync_file_range = function("sync_file_range")
+    if sync_file_range is None:
+        raise OSError("sync_file_range is not available")
+    import ctypes
+
+    whole_file = ctypes.c_int64(0), ctypes.c_int64(0)
+    if sync_file_range(descriptor, *whole_file, _WRITE_AND_WAIT):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
