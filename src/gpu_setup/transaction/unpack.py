@@ -117,7 +117,7 @@ class Unpacker:
             if kept:
                 kept.add(number, path, file.st_mtime_ns)
             if has_much_after_it:
-                self.write_behind.add(path, file.st_size, may_free=not self.store.connections.is_link_the_limit)
+                self.write_behind.add(path, file.st_size)
 
         def extract(arrival: Arrival) -> _Files:
             folder = prefix.create_with_site(self.environment)
