@@ -30,7 +30,10 @@ def presence(facts: Facts, found: Installed) -> Iterator[Finding]:
     if found.interrupted:
         yield _ours("interrupted-install", "error", "An install was cut off halfway.", found.site, found)
     elif found.abandoned:
-        message = "An install is running, or was stopped and left its temporary files. Repeat it to resume."
+        message = (
+            "An install is running, or was stopped and left its temporary files. To resume it, repeat it with the "
+            "options and packages that it had."
+        )
         yield _ours("interrupted-install", "warning", message, found.abandoned, found)
     if found.conda_mixed:
         fix = f"pip uninstall -y torch; conda remove pytorch; then: {_INSTALL}"
