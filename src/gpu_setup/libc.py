@@ -26,6 +26,7 @@ def write_out(descriptor: int) -> None:
         raise OSError("sync_file_range is not available")
     import ctypes
 
-    whole_file = ctypes.c_int64(0), ctypes.c_int64(0)
-    if sync_file_range(descriptor, *whole_file, _WRITE_AND_WAIT):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    offset, length = ctypes.c_int64(0), ctypes.c_int64(0)  # a length of 0 means to the end of the file
+    if sync_file_range(descriptor, offset, length, _WRITE_AND_WAIT) != 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))

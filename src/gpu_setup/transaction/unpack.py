@@ -90,6 +90,11 @@ class Unpacker:
         sizes = {link: self.store.bytes_to_install(link) for link in self.changes.wheels}
         return {link: sizes[link] for link in sorted(sizes, key=lambda link: _by_need(link, sizes[link]))}
 
+    def _bytes_after(self, link: Link) -> int:
+        wheels = list(self._sizes)
+        later = wheels[wheels.index(link) + 1 :]
+        return sum(self._sizes[wheel] for wheel in later)
+
     def _precompile(self, link: Link, folder: Path) -> None:
         if link.project == "torch" and self.changes.precompile:
             self.precompiler.start(prefix.site(folder), self.store.cache.private("bytecode", self.store.identity(link)))
@@ -111,7 +116,7 @@ class Unpacker:
         return _Files(folder, members, all(map(part, members)))
 
     def _from_wheel(self, link: Link, rank: int, kept: Unpacked | None, on_modules: Callable[[Path], None]) -> _Files:
-        has_much_after_it = sum(list(self._sizes.values())[list(self._sizes).index(link) + 1 :]) > _MUCH
+        has_much_after_it = self._bytes_after(link) > _MUCH
 
         def on_file(number: int, path: str, file: os.stat_result) -> None:
             if kept:
