@@ -64,6 +64,13 @@ def test_record_a_bundle(folder, index):
     assert len(paths) == 7
 
 
+def test_record_a_lock(folder, index):
+    lock = Path("pylock.toml").absolute()
+    lock.write_text(cli("export", "pylock", "viewer", "--gpu", "GTX 1070").stdout)
+    release.pack([lock], lock.parent, index, folder / "lock.json")
+    assert lock.read_text().count("[[packages]]") == 6
+
+
 def test_record_a_pinned_environment(folder, index, venv):
     (venv.path / "pip.conf").write_text(release.USERS_PIP_CONF)
     cli("install", "torch==2.8.0", "--gpu", "RX 6700 XT", "--no-verify", "--python", venv)

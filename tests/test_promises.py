@@ -66,6 +66,14 @@ def test_bundle_installs_offline(released, index, install, venv):
     assert (venv.torch(), len(venv.packages()), index.log) == ("2.14.1+cu126", 6, [])
 
 
+@linux_only("that lock is for it")
+@pytest.mark.parametrize("lock", sorted(release.RELEASED.glob("*/lock.json")), ids=lambda path: path.parent.name)
+def test_lock_installs(lock, index, install, venv):
+    release.unpack(lock, Path.cwd(), index)
+    install("gtx-1070", requirements=["pylock.toml"], no_verify=True)
+    assert (venv.torch(), len(venv.packages())) == ("2.14.1+cu126", 6)
+
+
 def test_every_key_of_the_config_takes_effect(released, index, venv, monkeypatch):
     Path("pyproject.toml").write_text((released / "config.toml").read_text().replace("<INDEX>", index.url))
     Path("r.txt").write_text("local\n")

@@ -119,6 +119,7 @@ def _placeholders(root, index):
         "<INDEX>": index.url,
         "python<PYTHON>": f"python{PYTHON}",
         '"python": "<PYTHON>"': f'"python": "{PYTHON}"',
+        '"==<PYTHON>.*"': f'"=={PYTHON}.*"',
     }
 
 
