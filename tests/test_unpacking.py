@@ -27,7 +27,7 @@ from gpu_setup.transaction.extract import Extraction
 
 NEW = "2.16.0+cpu"
 DATA = f"torch-{NEW}.data"
-INSTALLERS_OWN = ("INSTALLER", "RECORD", "direct_url.json", "uv_cache.json", "torchrun")
+INSTALLERS_OWN = ("INSTALLER", "RECORD", "REQUESTED", "direct_url.json", "uv_cache.json", "torchrun")
 
 
 def repacked(body, method=zipfile.ZIP_DEFLATED, executable=()):

@@ -4,7 +4,7 @@ The names in `__all__` are the public API; the modules below are not. They load 
 line starts quickly and can recover an environment in which our own dependencies are half replaced.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

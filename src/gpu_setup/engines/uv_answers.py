@@ -39,7 +39,7 @@ def parse_report(output: str, log: str = "") -> dict[str, ResolvedPackage]:
             packages[canonicalize_name(change.name)] = ResolvedPackage(
                 None if change.name in direct else change.version
             )
-        elif change.action != "uninstalled":
+        elif change.action != "uninstalled" and not change.action.startswith("requested_marker_"):
             raise ValueError(f"{change.action!r} is not a known action")
     return packages
 
