@@ -1,5 +1,6 @@
 """Files and names as people write them, and as they get them wrong."""
 
+import io
 import json
 import sys
 from pathlib import Path
@@ -34,7 +35,7 @@ def test_requirements_in_any_encoding(encoding, newline):
     assert str(found[1].origin) == "r.txt, line 4"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("content", ["Radeon™", "./café/x.whl\n", '{"name": "Intel® Arc™ A770"}', "-f Müller\n", ""])
 def test_short_files_are_read_exactly(content, encoding):
     assert files.decode(content.encode(encoding)) == content
@@ -44,6 +45,24 @@ def test_short_files_are_read_exactly(content, encoding):
 def test_a_comment_in_another_code_page_spoils_nothing(comment, encoding):
     found = read(f"# {comment}\nplain==1  # {comment}\ntorch\n".encode(encoding)).requirements
     assert [line.text for line in found] == ["plain==1", "torch"]
+
+
+@pytest.mark.parametrize(("line", "encoding"), [("-f Müller", "cp1252"), ("./依赖/x.whl", "gbk"), ("-f я", "cp1251")])
+def test_another_code_page_is_never_guessed_where_it_matters(line, encoding):
+    with pytest.raises(InputError, match="line 2 that is not UTF-8") as caught:
+        read(f"plain\n{line}\n".encode(encoding))
+    assert caught.value.fix == "Save it as UTF-8."
+
+
+def test_a_pyproject_that_says_nothing_of_us_may_be_in_any_code_page():
+    Path("pyproject.toml").write_text('[project]\nauthors = [{ name = "Müller" }]\n', "cp1252")
+    assert project.config(project.find_from_here()) == {}
+
+
+def test_standard_input_past_the_limit_is_refused_and_not_cut(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"first\n" + b"#" * files.MAX_TEXT + b"\nlast\n")))
+    with pytest.raises(InputError, match="Standard input is larger than 8 MiB"):
+        requirements_file.Reader({}, {}, None).add_file("-")
 
 
 def test_nested_files_options_and_variables():

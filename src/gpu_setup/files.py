@@ -1,12 +1,11 @@
 """Reads the text files that people write, and writes ours in one step."""
 
-import codecs
 import contextlib
 import hashlib
 import io
-import locale
-import math
+import json
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -27,38 +26,58 @@ _CODES: dict[FileKind, tuple[Code, Code]] = {
     "config": ("config-invalid", "config-unreadable"),
     "bundle": ("bundle-invalid", "bundle-unreadable"),
 }
-# The library's own ranking is made for prose, and takes a short UTF-8 file that holds "Radeon™" for Windows-1252.
-_ENCODING_RANK = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "latin_1": 2, "utf_16_le": 3, "utf_16_be": 3}
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_COMMENT = re.compile(r"(^|\s)#.*|^\s*;.*")
 
 
-def decode(data: bytes) -> str:
-    """Text as editors and PowerShell save it, with plain newlines. Raises UnicodeError for anything else."""
-    from charset_normalizer import from_bytes  # slow to import, and `detect` reads no such file
+def decode(data: bytes, unmarked: str = "utf-8") -> str:
+    """UTF-8, -16 or -32, with plain newlines. A comment may be in any code page. Raises UnicodeError, saying why not.
 
-    # pip reads its files in the locale's encoding, which on Windows is seldom UTF-8.
-    rank = {codecs.lookup(locale.getpreferredencoding(False)).name.replace("-", "_"): 0.5, **_ENCODING_RANK}
-    readings = from_bytes(data, cp_isolation=list(rank), threshold=math.inf, preemptive_behaviour=False)
-    texts = [reading for reading in readings if "\0" not in str(reading)]
-    if not texts:
-        raise UnicodeError("not text")
-    best = min(texts, key=lambda reading: rank.get(reading.encoding, 0.5))
-    return io.StringIO(str(best), newline=None).read().replace("\ufeff", "").rstrip("\x1a")
+    `unmarked` is the encoding of a file that shows no sign of being another.
+    """
+    detected = json.detect_encoding(data)
+    encoding = unmarked if detected == "utf-8" else detected
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding, "surrogateescape").read()
+    except UnicodeError:
+        raise UnicodeError("is not text") from None
+    if "\0" in text:
+        raise UnicodeError("is not text")
+    for number, line in enumerate(text.split("\n") if _UNDECODED.search(text) else (), 1):
+        if _UNDECODED.search(_COMMENT.sub("", line)):
+            raise UnicodeError(f"has a character in line {number} that is not {unmarked.upper()}")
+    return _UNDECODED.sub("?", text).replace("\ufeff", "").rstrip("\x1a")
 
 
-def read_text(path: Path, kind: FileKind) -> str:
-    invalid, unreadable = _CODES[kind]
+def checked_text(data: bytes, kind: FileKind, subject: str, unmarked: str = "utf-8") -> str:
+    """`data` has been read up to one byte past MAX_TEXT. `subject` starts a sentence on where it is from."""
+    invalid, _ = _CODES[kind]
+    if len(data) > MAX_TEXT:
+        raise InputError(invalid, f"{subject} is larger than {MAX_TEXT >> 20} MiB.", "Check that it is what you meant.")
+    try:
+        return decode(data, unmarked)
+    except UnicodeError as problem:
+        raise InputError(invalid, f"{subject} {problem}.", f"Save it as {unmarked.upper()}.") from None
+
+
+def read_text(path: Path, kind: FileKind, unmarked: str = "utf-8") -> str:
+    _, unreadable = _CODES[kind]
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_TEXT + 1)
-        if len(data) > MAX_TEXT:
-            message = f"The {kind} file {path} is larger than {MAX_TEXT >> 20} MiB."
-            raise InputError(invalid, message, "Check that it is the file you meant.")
-        return decode(data)
-    except UnicodeError:
-        raise InputError(invalid, f"The {kind} file {path} is not text.", "Save it as UTF-8.") from None
     except (OSError, ValueError) as error:
         message = f"Cannot read the {kind} file {path}: {getattr(error, 'strerror', error)}."
         raise InputError(unreadable, message, "Check the path.") from None
+    return checked_text(data, kind, f"The {kind} file {path}", unmarked)
+
+
+def mentions(path: Path, word: str) -> bool:
+    """Whether a file has this ASCII word, in any encoding. One that does not need not be fit to read."""
+    try:
+        with open(path, "rb") as file:
+            return word.encode() in file.read(MAX_TEXT).replace(b"\0", b"")
+    except OSError:
+        return True  # reading it will say what is wrong
 
 
 def read_or_empty(path: Path) -> str:

@@ -1,6 +1,7 @@
 """pip's configuration files, read as pip reads them."""
 
 import configparser
+import locale
 import os
 import sys
 from collections.abc import Mapping
@@ -32,7 +33,8 @@ def _read(path: Path) -> configparser.RawConfigParser:
     parser = configparser.RawConfigParser(strict=False)
     try:
         if os.path.isfile(path) and os.access(path, os.R_OK):
-            parser.read_string(old_pin.removed_from(files.read_text(path, "config")), str(path))
+            content = files.read_text(path, "config", locale.getpreferredencoding(False))  # as pip writes it
+            parser.read_string(old_pin.removed_from(content), str(path))
     except configparser.Error as error:
         line = getattr(error, "lineno", None)
         message = f"pip's settings in {path} are malformed{f' at line {line}' if line else ''}."

@@ -3,7 +3,6 @@
 import contextlib
 import difflib
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -37,7 +36,7 @@ def find_from_here() -> Path | None:
 
 def _table(path: Path | None, mention: str, *keys: str) -> Any:
     """A table of the file; one that never mentions it is not even parsed."""
-    if not path or not re.search(mention, files.read_text(path, "config")):
+    if not path or not files.mentions(path, mention):
         return {}
     value: Any = files.read_toml(path)
     for key in keys:
@@ -79,7 +78,7 @@ def config(path: Path | None) -> dict[str, Any]:
 
 
 def is_uv_project(path: Path | None) -> bool:
-    return bool(path and ((path.parent / "uv.lock").exists() or "uv" in _table(path, r"tool\.uv", "tool")))
+    return bool(path and ((path.parent / "uv.lock").exists() or "uv" in _table(path, "tool.uv", "tool")))
 
 
 def _torch_pins(lines: object) -> Iterator[Requirement]:

@@ -64,7 +64,7 @@ def _relative_to(file: str, location: str) -> str:
 @cache
 def _all_of(stream: IO[bytes]) -> bytes:
     """A command may read its request more than once."""
-    return stream.read(files.MAX_TEXT)
+    return stream.read(files.MAX_TEXT + 1)
 
 
 def _as_version(line: RequirementLine) -> RequirementLine:
@@ -156,7 +156,7 @@ class Reader:
             message = f"{file}: files nest over {MAX_DEPTH} deep, or number over {MAX_FILES}."
             raise InputError("requirements-invalid", message, "Merge some.")
         name = "standard input" if file == "-" else str(path or file)
-        text = files.read_text(path, "requirements") if path and file != "-" else self._received(file, name)
+        text = files.read_text(path, "requirements") if path and file != "-" else self._received(file)
         self._open_files.append(identity)
         for number, line in _logical_lines(text):
             self._line_count += 1
@@ -167,13 +167,12 @@ class Reader:
             self.add_line(line, Origin(name, number), role, file)
         self._open_files.pop()
 
-    def _received(self, file: str, name: str) -> str:
+    def _received(self, file: str) -> str:
         if file == "-" and (sys.stdin is None or sys.stdin.isatty()):
             raise UsageError("usage", "-r - reads standard input, and nothing is piped to it.", "Give a file instead.")
-        try:
-            return files.decode(_all_of(sys.stdin.buffer) if file == "-" else self._fetch(file))
-        except UnicodeError:
-            raise InputError("requirements-invalid", f"{name}: it is not text.", "Check where it comes from.") from None
+        if file == "-":
+            return files.checked_text(_all_of(sys.stdin.buffer), "requirements", "Standard input")
+        return files.checked_text(self._fetch(file), "requirements", f"The requirements file {file}")
 
     def add_line(self, line: str, origin: Origin, role: FileRole = "requirement", file: str = "-") -> None:
         """Paths in its options are relative to `file`."""

@@ -39,7 +39,7 @@ def _tables(variables: Mapping[str, str]) -> Iterator[tuple[Path, dict[str, Any]
             yield folder, files.read_toml(folder / "uv.toml")
             break
         project = folder / "pyproject.toml"
-        if os.path.isfile(project) and "tool.uv" in files.read_text(project, "config"):
+        if os.path.isfile(project) and files.mentions(project, "tool.uv"):
             yield folder, files.read_toml(project).get("tool", {}).get("uv", {})
             break
     system, user = pip_config.folders(variables)
