@@ -41,10 +41,8 @@ runs:
       uses: actions/cache@v4
       with:
         key: ${{ steps.key.outputs.key }}
-        path: |
-          ${{ runner.temp }}/gpu-setup-cache/gpu-setup-store/wheels
-          ${{ runner.temp }}/gpu-setup-cache/gpu-setup-store/unpacked
-          ${{ runner.temp }}/gpu-setup-cache/gpu-setup-store/bytecode
+        # Keep this to one path. In a container job the runner translates only the start of the value.
+        path: ${{ runner.temp }}/gpu-setup-cache/gpu-setup-store
     - name: Install and verify
       shell: bash
       env:

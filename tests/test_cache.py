@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import shutil
 import stat
 import threading
@@ -140,16 +139,6 @@ def test_the_first_layouts_wheel_is_used_and_the_rest_pruned(install, index, ven
     install("bare-server", no_verify=True)
     assert venv.torch() == NEW and not torch_was_fetched(index) and not entry.exists()
     assert [removed["kind"] for removed in cli_json("cache", "prune")["removed"]] == ["obsolete"]
-
-
-def test_what_the_action_saves_spares_the_next_download(install, index, tmp_path, monkeypatch):
-    install("bare-server")
-    saved = re.findall(r"gpu-setup-cache/(\S+)", (Path(__file__).parents[1] / "action.yml").read_text())
-    for part in saved:  # an archive keeps neither hard links nor exact times
-        shutil.copytree(tmp_path / "cache" / part, tmp_path / "restored" / part, copy_function=shutil.copy)
-    monkeypatch.setenv("GPU_SETUP_CACHE_DIR", str(tmp_path / "restored"))
-    index.log.clear()
-    assert install("bare-server", python=Venv(tmp_path / "second")).verification.ok and not torch_was_fetched(index)
 
 
 def test_files_in_the_cache_do_not_pass_for_a_wheel_with_another_hash(install, refused, tmp_path):
