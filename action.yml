@@ -38,7 +38,7 @@ runs:
         key=$("$tool" -m gpu_setup export cache-key --cpu ${packages[@]+"${packages[@]}"})
         printf 'tool=%s\nkey=%s\n' "$tool" "${key%$'\r'}" >>"$GITHUB_OUTPUT"
     - id: cache
-      uses: actions/cache@v4
+      uses: actions/cache@v5
       with:
         key: ${{ steps.key.outputs.key }}
         # Keep this to one path. In a container job the runner translates only the start of the value.
