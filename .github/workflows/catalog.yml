@@ -3,6 +3,8 @@ on:
   schedule:
     - cron: "17 5 * * 1"
   workflow_dispatch:
+# These are not enough to open the pull request. The repository, and its organisation if it has one, must also turn on
+# Settings > Actions > General > "Allow GitHub Actions to create and approve pull requests".
 permissions:
   contents: write
   pull-requests: write
