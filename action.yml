@@ -29,13 +29,14 @@ runs:
         GPU_SETUP_PYTHON: ${{ inputs.python }}
         GPU_SETUP_MIRROR: ${{ inputs.mirror }}
         GPU_SETUP_CACHE_DIR: ${{ runner.temp }}/gpu-setup-cache
+      # -I keeps the user's checkout, which may hold a venv.py or a packaging/, off sys.path. Children get PYTHONPATH.
       run: |
-        python -m venv "$RUNNER_TEMP/gpu-setup"
+        python -I -m venv "$RUNNER_TEMP/gpu-setup"
         tool="$RUNNER_TEMP/gpu-setup/bin/python"
         [ -x "$tool" ] || tool="$RUNNER_TEMP/gpu-setup/Scripts/python.exe"
-        "$tool" -m pip install -q --disable-pip-version-check "$GITHUB_ACTION_PATH"
+        "$tool" -I -m pip install -q --disable-pip-version-check "$GITHUB_ACTION_PATH"
         read -ra packages <<<"${PACKAGES//$'\n'/ }"
-        key=$("$tool" -m gpu_setup export cache-key --cpu ${packages[@]+"${packages[@]}"})
+        key=$("$tool" -I -m gpu_setup export cache-key --cpu ${packages[@]+"${packages[@]}"})
         printf 'tool=%s\nkey=%s\n' "$tool" "${key%$'\r'}" >>"$GITHUB_OUTPUT"
     - id: cache
       uses: actions/cache@v5
@@ -54,4 +55,4 @@ runs:
         GPU_SETUP_CACHE_DIR: ${{ runner.temp }}/gpu-setup-cache
       run: |
         read -ra packages <<<"${PACKAGES//$'\n'/ }"
-        "$TOOL" -m gpu_setup install --cpu ${packages[@]+"${packages[@]}"}
+        "$TOOL" -I -m gpu_setup install --cpu ${packages[@]+"${packages[@]}"}

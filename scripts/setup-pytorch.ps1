@@ -1,5 +1,6 @@
 # Installs gpu-setup and runs `gpu-setup install` with this script's arguments, in the active environment or,
 # if none is active, in .\.venv. $env:PYTHON names the interpreter to make that with.
+# Python runs with -I, so that it imports nothing from the working folder. gpu-setup's children still get PYTHONPATH.
 $root = Split-Path -Parent $PSScriptRoot
 
 function Stop-With([string]$message) {
@@ -9,7 +10,7 @@ function Stop-With([string]$message) {
 
 function Test-Python([string]$python, [string[]]$words) {
     if (-not (Get-Command $python -ErrorAction SilentlyContinue)) { return $false }
-    & $python @words *> $null
+    & $python -I @words *> $null
     return $LASTEXITCODE -eq 0
 }
 
@@ -26,7 +27,7 @@ function Initialize-Venv([string]$folder) {
     if (Find-Python $folder) { return }
     $base = $env:PYTHON, 'python', 'py', 'python3' | Where-Object { $_ -and (Test-Recent $_) } | Select-Object -First 1
     if (-not $base) { Stop-With 'gpu-setup needs a 64-bit Python 3.10 or later: winget install Python.Python.3.13' }
-    & $base -m venv $folder
+    & $base -I -m venv $folder
     if ($LASTEXITCODE) { Stop-With "Could not make $folder." }
 }
 
@@ -45,7 +46,7 @@ if (-not ((Test-Recent $tool) -and ((Test-Python $tool '-m', 'pip', '--version')
     Initialize-Venv (Join-Path $root '.venv-tool')
     $tool = Find-Python (Join-Path $root '.venv-tool')
 }
-& $tool -m pip install -qq --disable-pip-version-check $root
+& $tool -I -m pip install -qq --disable-pip-version-check $root
 if ($LASTEXITCODE) { exit $LASTEXITCODE }
-& $tool -m gpu_setup install --python $target @args
+& $tool -I -m gpu_setup install --python $target @args
 exit $LASTEXITCODE
