@@ -136,6 +136,11 @@ def test_wsl_asks_powershell_alone():
     assert len(probe(host).gpus) == 2 and asked_powershell(host)
 
 
+def test_a_rocm_container_under_wsl_gets_dxcore_where_its_loader_looks(call):
+    command = call(lambda *arguments, host: export("docker-run", *arguments, host=host), "wsl-radeon").text
+    assert "--device /dev/dxg" in command and "-v /usr/lib/wsl/lib/libdxcore.so:/usr/lib/libdxcore.so:ro" in command
+
+
 @pytest.mark.parametrize("real_devices", [None, {r"PCI\VEN_10DE&DEV_2684\1": 0}, {r"PCI\VEN_144D&DEV_A80A\1": 0}])
 def test_a_host_that_knows_only_powershell_still_works(real_devices, monkeypatch):
     monkeypatch.setattr(Host, "present_pci_devices", lambda _: real_devices)

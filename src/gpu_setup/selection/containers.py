@@ -12,7 +12,9 @@ def flags(backend: Backend, runtime: Literal["docker", "podman"], machine: Machi
     if backend not in ("rocm", "xpu"):
         return []
     if machine.wsl:
-        return ["--device", "/dev/dxg", "-v", "/usr/lib/wsl:/usr/lib/wsl:ro"]
+        # ROCm opens libdxcore.so by its bare name, and an image's loader does not search /usr/lib/wsl/lib.
+        dxcore = ["-v", "/usr/lib/wsl/lib/libdxcore.so:/usr/lib/libdxcore.so:ro"] if backend == "rocm" else []
+        return ["--device", "/dev/dxg", "-v", "/usr/lib/wsl:/usr/lib/wsl:ro", *dxcore]
     devices = ["--device", "/dev/dri"]
     if backend == "rocm":
         devices = ["--device", "/dev/kfd", *devices]
