@@ -15,7 +15,7 @@ from gpu_setup.errors import ResolutionError
 from gpu_setup.machine import machine_file
 from gpu_setup.machine.probe import probe
 from gpu_setup.model import Python
-from gpu_setup.selection import explain
+from gpu_setup.selection import explain, wording
 from gpu_setup.selection.constraints import Pin
 from gpu_setup.selection.rank import rank
 from gpu_setup.selection.refusal import check_platform, refusal
@@ -106,3 +106,9 @@ def test_a_native_build_beats_a_newer_patch_that_needs_an_override():
     posing = replace(native, version="2.14.1", flavour="rocm10.2.0", targets=("gfx1030",))
     fits = rank([posing, native], constraints).fits
     assert [(fit.build, fit.override) for fit in fits] == [(native, None), (posing, "10.3.0")]
+
+
+def test_rocm_7_2_is_passed_over_under_wsl_for_what_it_does_by_default():
+    build = known.find("2.14.1", "rocm7.2", "linux_x86_64")
+    (rejection,) = rank([build], constraints_for(replay.MACHINES["wsl-radeon"])).rejected
+    assert wording.rejection(rejection) == "predates ROCm 7.13, the first to find the GPU under WSL by default"

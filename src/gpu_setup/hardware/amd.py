@@ -6,6 +6,8 @@ from functools import cache
 from gpu_setup.tables import Row, by_pci_id, table
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+FINDS_WSL_FROM = (7, 13)
+"""From this ROCm on, the runtime looks for WSL's GPU by default. 7.1 and later do so when a variable asks them to."""
 TARGET = re.compile(r"gfx\d{1,2}[0-9a-f]{2}")
 
 

@@ -98,8 +98,8 @@ def _with_override(build: Build, gpus: Sequence[Gpu]) -> Fit | None:
 
 
 def _rocm_on_gpus(build: Build, gpus: Sequence[Gpu], machine: Machine) -> Fit | Rejection:
-    if machine.wsl and build.toolkit < (7, 13):
-        return Rejection(build, "no-wsl-runtime")
+    if machine.wsl and build.toolkit < amd.FINDS_WSL_FROM:
+        return Rejection(build, "no-wsl-runtime", ".".join(map(str, amd.FINDS_WSL_FROM)))
     if build.per_device and not gpus:
         return Rejection(build, "gpu-not-named")
     native = _on_each_gpu(build, gpus)

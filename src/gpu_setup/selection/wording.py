@@ -21,7 +21,7 @@ REJECTIONS: dict[RejectionKind, str] = {
     "macos-too-old": "needs macOS {detail} or later",
     "macos-too-old-for-gpu": "needs macOS {detail} to use the GPU",
     "executable-stack": "asks for an executable stack, which glibc 2.41 and later refuse",
-    "no-wsl-runtime": "bundles a ROCm runtime that cannot reach the GPU through WSL",
+    "no-wsl-runtime": "predates ROCm {detail}, the first to find the GPU under WSL by default",
     "windows-too-old": "needs Windows 10 or later to use {gpu_names}",
     "virtual-mac": "cannot use the GPU of a virtual Mac",
     "other-flavour": "is not the {detail} build that --backend asks for",
