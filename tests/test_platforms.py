@@ -32,6 +32,8 @@ from gpu_setup.machine.probe import probe
 from gpu_setup.machine.toolchain import Toolchain
 from gpu_setup.model import Python
 from gpu_setup.planning.target import find_target
+from gpu_setup.selection import explain
+from gpu_setup.selection.rank import rank
 from gpu_setup.verifier import job
 from gpu_setup.verifier.run import verify
 
@@ -134,6 +136,28 @@ def test_wsl_asks_powershell_alone():
     host = replay.named("wsl-radeon")
     host.present_pci_devices = lambda: pytest.fail("WSL has no SetupAPI")
     assert len(probe(host).gpus) == 2 and asked_powershell(host)
+
+
+@pytest.mark.parametrize(
+    ("card", "wsl", "is_doubted"),
+    [
+        ("1002:744c gfx1100 Radeon RX 7900 XT", True, False),
+        ("1002:73bf gfx1030 Radeon RX 6800 XT", True, True),
+        ("1002:73bf gfx1030 Radeon RX 6800 XT", False, False),
+        ("1002:7480 gfx1102 Radeon RX 7600", True, True),
+        ("1002:1900 gfx1103 Radeon 780M", True, False),
+        ("1002:15bf gfx1103 Radeon 780M", True, True),
+    ],
+)
+def test_a_radeon_that_amd_does_not_list_for_wsl_is_doubted(card, wsl, is_doubted):
+    constraints = constraints_for({"gpus": [card], "wsl": wsl})
+    ranking = rank(known.builds("linux_x86_64"), constraints)
+    assert ("AMD lists for WSL" in " ".join(explain.why(ranking.fits[0], ranking, constraints))) == is_doubted
+
+
+@pytest.mark.parametrize(("gpu", "is_doubted"), [("gfx1100", False), ("gfx1030", True)])
+def test_so_is_a_target_that_is_named_there(plan, gpu, is_doubted):
+    assert ("AMD lists for WSL" in " ".join(plan("wsl-radeon", gpu=(gpu,)).reasons)) == is_doubted
 
 
 def test_a_rocm_container_under_wsl_gets_dxcore_where_its_loader_looks(call):

@@ -59,3 +59,10 @@ def is_tiny(gpu: Gpu) -> bool:
 def is_unofficial(gpu: Gpu) -> bool:
     """Whether its maker leaves it off the list of cards supported for compute."""
     return _facts(gpu).get("official") == ""
+
+
+def is_listed_for_wsl(gpu: Gpu) -> bool:
+    """Whether ROCm is known to take this AMD card under WSL. One that is named only by its target goes by that."""
+    if gpu.pci_id:
+        return by_pci_id("amd_wsl", gpu.pci_id[5:]) is not None
+    return any(row["target"] == gpu.arch for row in table("amd_wsl"))

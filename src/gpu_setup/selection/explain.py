@@ -4,7 +4,7 @@ from gpu_setup.model import Build
 from gpu_setup.selection import wording
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.drivers import oldest_driver
-from gpu_setup.selection.fit import Fit
+from gpu_setup.selection.fit import Fit, doubts_under_wsl
 from gpu_setup.selection.rank import Ranking, driver_upgrade
 from gpu_setup.selection.reasons import RejectionCategory
 from gpu_setup.selection.select import Selection
@@ -61,5 +61,6 @@ def why(chosen: Fit, ranking: Ranking, constraints: BuildConstraints) -> tuple[s
         lines.append(f"This build needs NVIDIA driver {oldest_driver(build, selection.gpus, machine)} or later.")
     if build.basis == "unconfirmed":
         lines.append("This build is unconfirmed: its wheel does not say what it runs on, so verification decides.")
-    lines += [f"Beware: {wording.doubt(doubt)}." for doubt in chosen.doubts]
+    doubts = (*chosen.doubts, *doubts_under_wsl(selection.gpus, machine))
+    lines += [f"Beware: {wording.doubt(doubt)}." for doubt in doubts]
     return tuple(dict.fromkeys(lines))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpu_setup.catalog import known
-from gpu_setup.hardware import amd, nvidia
+from gpu_setup.hardware import amd, identify, nvidia
 from gpu_setup.model import Build, Gpu, Machine, Python
 from gpu_setup.model.build import backend_for
 from gpu_setup.selection.drivers import LAST_BEFORE_WINDOWS_10, first_driver
@@ -106,6 +106,12 @@ def _rocm_on_gpus(build: Build, gpus: Sequence[Gpu], machine: Machine) -> Fit | 
     if isinstance(native, Rejection) and machine.os == "linux":
         return _with_override(build, gpus) or native
     return native
+
+
+def doubts_under_wsl(gpus: Sequence[Gpu], machine: Machine) -> list[Doubt]:
+    """These hold for every build alike. In a `Fit` they would keep a sound build from outranking a doubtful one."""
+    radeons = [gpu for gpu in gpus if machine.wsl and gpu.vendor == "amd"]
+    return [Doubt("not-listed-for-wsl", gpu) for gpu in radeons if not identify.is_listed_for_wsl(gpu)]
 
 
 def is_proven(build: Build, gpus: Sequence[Gpu]) -> bool:

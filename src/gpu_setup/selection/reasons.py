@@ -75,7 +75,12 @@ class Rejection:
 
 
 DoubtKind = Literal[
-    "gpu-unknown", "toolkit-predates-gpu", "compiles-on-first-use", "no-precompiled-kernels", "known-fault"
+    "gpu-unknown",
+    "toolkit-predates-gpu",
+    "compiles-on-first-use",
+    "no-precompiled-kernels",
+    "known-fault",
+    "not-listed-for-wsl",
 ]
 
 

@@ -42,6 +42,7 @@ DOUBTS: dict[DoubtKind, str] = {
     "compiles-on-first-use": "it must compile its kernels for {gpu} on first use",
     "no-precompiled-kernels": "it has no precompiled kernels for {gpu}",
     "known-fault": "{detail}",
+    "not-listed-for-wsl": "{gpu} is not among the cards that AMD lists for WSL, so ROCm may not find it there",
 }
 UNUSED: dict[UnusedKind, str] = {
     "display-adapter": "it is a server or virtual display adapter, or of a make PyTorch does not support",
