@@ -5,7 +5,8 @@ import shlex
 from dataclasses import replace
 
 import pytest
-from support import replay
+from support import replay, wheels
+from support.venvs import codes
 from test_doctor_checks import AMD, STUB, compat, env, facts, failing
 
 from gpu_setup.doctor import examine, running
@@ -184,3 +185,61 @@ def test_a_missing_dll_is_blamed_on_visual_cpp_only_where_that_is_missing(is_the
     error = r'[WinError 126] x. Error loading "C:\env\torch\lib\c10_xpu.dll" or one of its dependencies.'
     found = cause(error, spec={"os": "windows", "vc_runtime": is_there}, device="cpu")
     assert found.code == code and ("c10_xpu.dll needs" in found.message) == is_there
+
+
+NO_HIP_GPU = failing("No HIP GPUs are available", "cuda", "unavailable")
+
+
+def on_named_gpu(detail, status="error"):
+    verification = failing(detail, status=status)
+    return replace(verification, devices=(verification.devices[0], replace(verification.failure, name="Radeon")))
+
+
+@pytest.mark.parametrize(
+    ("code", "verification", "spec"),
+    [
+        ("wsl-rocm", NO_HIP_GPU, {}),
+        ("wsl-rocm", failing("never met", "cuda", "crashed"), {}),
+        ("wsl-rocm", failing("Cannot load libdxcore.so: libdxcore.so: cannot open shared object file", "cuda"), {}),
+        ("resources-low", failing("killed by SIGKILL", "cuda", "crashed"), {}),
+        ("gpu-busy", on_named_gpu("HIP out of memory"), {}),
+        ("gpu-fault", on_named_gpu("Memory access fault by GPU node-1", "crashed"), {}),
+        ("gpu-check-failed", on_named_gpu("off by 3", "wrong-result"), {}),
+        ("gpu-hidden", NO_HIP_GPU, env(HIP_VISIBLE_DEVICES="-1")),
+        ("variable-harmful", replace(NO_HIP_GPU, passes_with=(("HSA_ENABLE_DXG_DETECTION", None),)), {}),
+    ],
+)
+def test_wsl_is_blamed_only_where_rocm_finds_no_gpu_and_nothing_says_why(code, verification, spec):
+    found = diagnose(facts("wsl-radeon", AMD, spec, verification))
+    assert [finding.code for finding in found if finding.severity == "error"] == [code]
+
+
+@pytest.mark.parametrize(
+    ("machine", "spec", "words"),
+    [
+        ("wsl-radeon", {}, "Windows 11"),
+        ("wsl-radeon", DOCKER, "/usr/lib/libdxcore.so"),
+        ("wsl-radeon-not-listed", {}, "RX 6800 XT is not among the cards that AMD lists for WSL"),
+    ],
+)
+def test_the_cure_under_wsl_suits_the_machine(machine, spec, words):
+    first = diagnose(facts(machine, AMD, spec, NO_HIP_GPU))[0]
+    assert words in f"{first.message} {first.fix}" and "HSA_ENABLE_DXG_DETECTION" not in first.fix
+    assert first.evidence == "No HIP GPUs are available"
+
+
+@pytest.mark.parametrize(("spec", "is_advised"), [({}, True), (env(HSA_ENABLE_DXG_DETECTION="1"), False)])
+def test_an_images_own_rocm_7_2_is_told_of_the_variable(spec, is_advised):
+    found = facts("wsl-radeon", "2.14.1+rocm7.2", spec, NO_HIP_GPU)
+    of_image = replace(found.installed, build=replace(found.build, installed_as="2.14.1+git0a1b2c3"))
+    first = diagnose(replace(found, installed=of_image))[0]
+    assert first.code == "wsl-rocm" and ("export HSA_ENABLE_DXG_DETECTION=1" in first.fix) == is_advised
+
+
+@pytest.mark.parametrize(("gpus", "code"), [("", "wsl-rocm"), ("gfx1100", "gpu-busy")])
+def test_an_install_under_wsl_tells_a_missing_gpu_from_a_failing_one(install, index, monkeypatch, gpus, code):
+    behaviour = "if device != 'cpu': raise RuntimeError('HIP out of memory')"
+    index.add("amd", wheels.torch(AMD, ("gfx1100",), ["rocm[libraries]==10.2.0"], behaviour))
+    monkeypatch.setenv("STANDIN_GPUS", gpus)
+    monkeypatch.delenv("GPU_SETUP_MIRROR")
+    assert codes(install("wsl-radeon"), "error") == [code]

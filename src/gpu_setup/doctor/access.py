@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.hardware import amd
-from gpu_setup.model import Backend, DeviceNode, Finding, Machine, Severity
+from gpu_setup.model import Backend, Build, DeviceNode, Finding, Machine, Severity
+from gpu_setup.selection import wording
+from gpu_setup.selection.fit import doubts_under_wsl
 from gpu_setup.text import series
 
 _NOBODY = 65534
@@ -174,14 +176,26 @@ def override(facts: Facts) -> Iterator[Finding]:
             yield Finding("hsa-override", severity, message, f"{name}={value}", remedies.unset(machine, name))
 
 
+def _ways_through_wsl(build: Build, machine: Machine) -> Iterator[str]:
+    if build.toolkit and build.toolkit < amd.FINDS_WSL_FROM and machine.variables.get(amd.WSL_DETECTION) != "1":
+        yield f"This ROCm looks for the GPU only when asked: export {amd.WSL_DETECTION}=1"
+    if machine.container:
+        yield f"The container needs libdxcore.so too. {remedies.pass_in('rocm', machine)}"
+    yield f"ROCm needs Windows 11. {remedies.amd_driver_for_windows(machine)}"
+    yield "If it still fails, install AMD's librocdxg here."
+
+
 def wsl_rocm(facts: Facts) -> Iterator[Finding]:
-    machine, build = facts.machine, facts.build
-    failed = facts.verification and facts.verification.cpu_ok and not facts.verification.ok
-    if machine.wsl and facts.chosen("amd") and build and build.backend == "rocm" and failed:
-        fix = (
-            "Update the Adrenalin driver in Windows, install AMD's librocdxg here, and set HSA_ENABLE_DXG_DETECTION=1."
-        )
-        yield Finding("wsl-rocm", "error", "ROCm does not reach the GPU through WSL's /dev/dxg.", fix=fix)
+    machine, build, verification = facts.machine, facts.build, facts.verification
+    failure = verification.failure if verification and verification.cpu_ok else None
+    if not (machine.wsl and facts.chosen("amd") and build and build.backend == "rocm" and failure):
+        return
+    if failure.name:  # torch has read the GPU's name, so it did get through
+        return
+    sentences = ["ROCm does not reach the GPU through WSL's /dev/dxg."]
+    sentences += [f"{wording.doubt(doubt)}." for doubt in doubts_under_wsl(facts.selection.gpus, machine)]
+    fix = "\n".join(_ways_through_wsl(build, machine))
+    yield Finding("wsl-rocm", "error", " ".join(dict.fromkeys(sentences)), failure.detail, fix)
 
 
 CHECKS = (container, container_capabilities, job, permissions, hidden, mig, override, wsl_rocm)

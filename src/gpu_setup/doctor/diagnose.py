@@ -26,7 +26,6 @@ _EXPLAINS: dict[Code, tuple[Code, ...]] = {
         "nvidia-smi-missing",
         "device-permission",
         "gpu-hidden",
-        "wsl-rocm",
         "container-no-compute",
     ),
     "container-no-compute": ("nvidia-driver-missing", "nvidia-smi-missing"),
@@ -71,14 +70,22 @@ def _cpu_was_asked_for(facts: Facts) -> bool:
     return bool(state and build and state.declared and state.torch == build.name and build.backend == "cpu")
 
 
+def _has_closer_cause_than_wsl(facts: Facts, of_host: list[Finding]) -> bool:
+    """`wsl-rocm` says only that no GPU was found, so it yields to any other fault, and to an error that says more."""
+    of_error = error_codes(_run(running.CHECKS, facts)) - {"amd-driver-missing", "gpu-check-failed"}
+    return bool(of_error or error_codes(of_host) - {"wsl-rocm"})
+
+
 def _host_findings(facts: Facts) -> list[Finding]:
     findings = _run((*hardware.CHECKS, *drivers.CHECKS, *libcuda.CHECKS, *access.CHECKS), facts)
     if _cpu_was_asked_for(facts):  # then no GPU's fault is an error
         findings = [finding if finding.code == "vc-runtime-missing" else softened(finding) for finding in findings]
-    if facts.verification and facts.verification.on_gpu:
+    verification = facts.verification
+    has_proven_cause = verification and verification.cpu_ok and verification.passes_with
+    if has_proven_cause or (verification and verification.on_gpu):
         findings = [finding for finding in findings if finding.code not in _REFUTABLE]
-    elif facts.verification and facts.verification.cpu_ok and facts.verification.passes_with:  # a proven cause
-        findings = [finding for finding in findings if finding.code not in (*_REFUTABLE, "wsl-rocm")]
+    if "wsl-rocm" in error_codes(findings) and _has_closer_cause_than_wsl(facts, findings):
+        findings = [finding for finding in findings if finding.code != "wsl-rocm"]
     if error_codes(findings):  # a newer torch that a newer driver would allow is beside the point
         findings = [f for f in findings if (f.code, f.severity) != ("nvidia-driver-old", "info")]
     return findings

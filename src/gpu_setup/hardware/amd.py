@@ -6,8 +6,9 @@ from functools import cache
 from gpu_setup.tables import Row, by_pci_id, table
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+WSL_DETECTION = "HSA_ENABLE_DXG_DETECTION"
 FINDS_WSL_FROM = (7, 13)
-"""From this ROCm on, the runtime looks for WSL's GPU by default. 7.1 and later do so when a variable asks them to."""
+"""From this ROCm on, the runtime looks for WSL's GPU by default. 7.1 and later do so when WSL_DETECTION is 1."""
 TARGET = re.compile(r"gfx\d{1,2}[0-9a-f]{2}")
 
 

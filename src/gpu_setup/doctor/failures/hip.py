@@ -36,7 +36,8 @@ def _unwritable_database(facts: Facts, _: re.Match[str]) -> Cause:
 ERRORS: tuple[KnownError, ...] = (
     (
         r"No HIP GPUs are available|hipError(NoDevice|InsufficientDriver|NotInitialized)|no ROCm-capable device"
-        r"|HIP error: initialization error|hsa_init failed|HSA_STATUS_ERROR_OUT_OF_RESOURCES(?!.*[Ff]ree mem)",
+        r"|HIP error: initialization error|hsa_init failed|HSA_STATUS_ERROR_OUT_OF_RESOURCES(?!.*[Ff]ree mem)"
+        r"|Cannot load lib(rocdxg|dxcore)\.so",
         _no_device,
     ),
     (
