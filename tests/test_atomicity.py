@@ -18,7 +18,7 @@ from gpu_setup import ResolutionError, journal
 from gpu_setup.index.ledger import missing_bytes
 from gpu_setup.views import findings
 
-OLD, NEW = "2.14.1+cu130", "2.16.0+cpu"
+OLD, NEW = "2.14.1+cu130", "2.14.1+cpu"
 
 
 def can_mount():
@@ -312,7 +312,7 @@ def test_pythons_that_are_no_venv(index, tmp_path, kind, installer):
     assert run(python, "-c", "import sys; print(sys.prefix)").stdout.strip() == str(root)
     if kind == "conda":
         (root / "conda-meta").mkdir()
-    for pin, version, engine in (("torch==2.8.0", "2.8.0+cpu", "uv"), ("torch>2.15", NEW, installer)):
+    for pin, version, engine in (("torch==2.8.0", "2.8.0+cpu", "uv"), ("torch>2.15", "2.16.0+cpu", installer)):
         cli(*words(python, pin, "--installer", engine))
         assert run(next(root.glob("**/bin/torchrun"))).stdout.strip() == version
     assert not list(root.glob("pip.conf"))

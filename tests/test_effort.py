@@ -33,19 +33,6 @@ from gpu_setup.tasks import Task, give_way, parallel, parallel_once_slow
 from gpu_setup.transaction import extract, prefix
 
 
-@pytest.fixture
-def resolutions(monkeypatch):
-    calls, resolve = [], Uv.resolve
-    monkeypatch.setattr(Uv, "resolve", lambda *arguments: calls.append(1) or resolve(*arguments))
-    return calls
-
-
-def test_a_plain_project_is_resolved_once(plan, resolutions):
-    found = changes(plan("bare-server", "app", "viewer"))
-    assert found == {"torch": "2.16.0+cpu", "torchvision": "0.29.2+cpu", "app": "2.0", "viewer": "1.0", "basics": "2.0"}
-    assert len(resolutions) == 1
-
-
 @pytest.mark.parametrize(
     ("of_torch", "of_user", "expected"),
     [
@@ -55,7 +42,7 @@ def test_a_plain_project_is_resolved_once(plan, resolutions):
         (["tool"], ["torch<2.15"], {"user": "2", "torch": "2.14.1+cpu"}),
     ],
 )
-def test_the_shortcut_never_passes_over_what_torch_requires(plan, index, of_torch, of_user, expected):
+def test_what_torch_requires_counts_for_the_users_packages(plan, index, of_torch, of_user, expected):
     index.add("whl/cpu", wheels.torch("2.16.0+cpu", requires=of_torch))
     index.add("simple", wheels.wheel("user", "1", requires=["torch"]), wheels.wheel("user", "2", requires=of_user))
     index.add("simple", wheels.wheel("tool", "1"))

@@ -64,7 +64,7 @@ def test_a_fitting_torch_is_verified_and_left_alone_without_network(install, ven
 def test_a_gpu_build_stays_where_no_gpu_is_seen_but_not_beside_a_card_it_cannot_use(install, venv):
     venv.uv("install", "torch")
     assert not install("bare-server").changed and not install("bare-server", upgrade=True).changed
-    assert install("rx-570").build.torch == venv.torch() == "2.16.0+cpu"
+    assert install("rx-570").build.torch == venv.torch() == "2.14.1+cpu"
 
 
 def test_a_companion_comes_from_the_index_of_the_torch_that_stays(install, venv):
@@ -196,7 +196,7 @@ def test_a_yanked_file_is_passed_over_unless_it_is_pinned(install, call, index):
     index.yanked = {"torch-2.16.0+cpu-py3-none-any.whl"}
     assert install("bare-server", "torch==2.*").build.torch == "2.14.1+cpu"
     index.yanked.add("nvidia_cudnn_cu13-9.1-py3-none-any.whl")
-    assert call(gpu_setup.plan, "rtx-4080").packages["nvidia-cudnn-cu13"] == "9.1"
+    assert call(gpu_setup.plan, "rtx-4080", upgrade=True).packages["nvidia-cudnn-cu13"] == "9.1"
     assert install("bare-server", "torch==2.16.0").build.torch == "2.16.0+cpu" and "yanked" in call.said()
 
 
@@ -288,7 +288,7 @@ def test_a_build_that_fails_on_the_gpu_is_dropped_only_for_one_that_worked(insta
     install("rtx-4080", "torch==2.8.0")
     refused("verify-failed", "rtx-4080", upgrade=True)
     install("rtx-4080", cpu=True)
-    result = install("rtx-4080")
+    result = install("rtx-4080", upgrade=True)
     assert (venv.torch(), result.exit_code, codes(result, "error")) == ("2.16.0+cu132", 3, ["gpu-check-failed"])
 
 

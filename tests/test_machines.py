@@ -77,7 +77,9 @@ def test_each_gpu_is_listed_once_and_survives_a_machine_file(name, tmp_path):
 def test_says_why_not_the_newest(name, words):
     constraints = constraints_for(replay.MACHINES[name])
     ranking = rank(known.builds(constraints.python.platform), constraints)
-    assert words in " ".join(explain.why(ranking.fits[0], ranking, constraints))
+    assert words in " ".join(
+        explain.why(ranking.fits[0], ranking, constraints) + explain.doubts(ranking.fits[0], constraints)
+    )
 
 
 @pytest.mark.parametrize(

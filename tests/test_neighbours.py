@@ -27,7 +27,7 @@ def test_files_in_torchs_folder_that_are_not_its_own_stay(install, venv, tmp_pat
     (venv.site / "triton/data").symlink_to(tmp_path)
     install("bare-server", cpu=True)
     assert (venv.site / "torch/lib/mine.so").read_text() == "mine" and (venv.site / "triton/data").is_symlink()
-    assert venv.torch() == "2.16.0+cpu"
+    assert venv.torch() == "2.14.1+cpu"
 
 
 def test_a_requirement_that_breaks_and_a_package_of_condas_are_told(install, refused, call, venv):

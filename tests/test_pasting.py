@@ -56,7 +56,7 @@ def test_a_terminal_is_told_how_to_start_a_tool_that_is_not_on_path(tmp_path, is
             while chunk := os.read(screen, 1 << 16):
                 seen += chunk
     os.close(screen)
-    assert b"gpu-setup install --help" in seen and (b"gpu_setup" in seen) != is_on_path
+    assert b"gpu-setup install --help" in seen and (b"In its place" in seen) != is_on_path
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,9 @@ def test_a_terminal_is_told_how_to_start_a_tool_that_is_not_on_path(tmp_path, is
         ("C:\\my env\\", '"C:\\my env\\."'),
         (r"\\wsl$\Ubuntu", r'"\\wsl$\Ubuntu"'),
         (r"C:\it's $(calc)", r"'C:\it''s $(calc)'"),
+        (r"C:\%TEMP%\env", r'C:\%"TEMP"%"\env"'),
+        ("C:\\a b\\%USERNAME%\\", 'C:\\a" b"\\%"USERNAME"%\\'),
+        ("100% sure", '"100% sure"'),
         ("a`n \u201d \u2019", "'a`n \u201d \u2019\u2019'"),
     ],
 )

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -119,3 +120,21 @@ def test_a_folder_with_any_letters_in_its_name_does_not_break_a_later_pip(instal
     install("bare-server", cpu=True, find_links=["Ýř 张"], no_verify=True)
     venv.pip("install", "plain", env=os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"})
     assert "plain" in venv.packages()
+
+
+@pytest.mark.parametrize("feature", [[], pytest.param(["--use-feature=inprocess-build-deps"], marks=pytest.mark.slow)])
+def test_a_later_pip_builds_against_the_pinned_torch(install, venv, index, feature):
+    name, body = wheels.sdist("extension", "1", wheels.wheel("extension", "1"), needs=["torch"])
+    index.add("simple", (name, body))
+    install("bare-server", "torch==2.8.0", cpu=True)
+    index.log.clear()
+    venv.pip("install", "extension", *feature)
+    fetched = {path.rpartition("/")[2] for _, path, _ in index.log if "/torch-" in path and path.endswith(".whl")}
+    assert fetched <= {"torch-2.8.0%2Bcpu-py3-none-any.whl"} and venv.packages()["extension"] == "1"
+    venv.pip("install", "--no-build-isolation", "plain")
+
+
+def test_the_ceilings_do_not_depend_on_how_fast_the_index_is(install, venv, index):
+    index.intercept = lambda handler: handler.path == "/whl/cpu/torchvision/" and time.sleep(4.5)
+    install("bare-server", "torch==2.8.0", cpu=True, no_verify=True)
+    assert "torchvision<=0.23.0" in (venv.path / ".gpu-setup/pin.txt").read_text()

@@ -152,7 +152,7 @@ def test_wsl_asks_powershell_alone():
 def test_a_radeon_that_amd_does_not_list_for_wsl_is_doubted(card, wsl, is_doubted):
     constraints = constraints_for({"gpus": [card], "wsl": wsl})
     ranking = rank(known.builds("linux_x86_64"), constraints)
-    assert ("AMD lists for WSL" in " ".join(explain.why(ranking.fits[0], ranking, constraints))) == is_doubted
+    assert ("AMD lists for WSL" in " ".join(explain.doubts(ranking.fits[0], constraints))) == is_doubted
 
 
 @pytest.mark.parametrize(("gpu", "is_doubted"), [("gfx1100", False), ("gfx1030", True)])

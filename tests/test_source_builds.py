@@ -118,8 +118,8 @@ def test_a_dependency_by_url_comes_from_there_and_extras_count(install, venv, in
 def test_a_build_that_fails_changes_nothing(install, refused):
     install("bare-server", "torch==2.8.0")
     error = refused("build-failed", "rtx-4080", folder(more="raise SystemExit('error: no such header')"))
-    assert "no such header" in error.evidence and "against torch 2.16.0+cu132" in error.message
-    assert "torch<2.9" in refused("requirements-conflict", "rtx-4080", folder(requires=["torch<2.9"])).message
+    assert "no such header" in error.evidence and "against torch 2.8.0+cu128" in error.message
+    assert "torch>2.9" in refused("requirements-conflict", "rtx-4080", folder(requires=["torch>2.9"])).message
 
 
 def test_a_build_is_reused_only_for_the_same_torch(install, venv, shelves):

@@ -1,6 +1,7 @@
 """The entry point. Standard library only, since a killed install may have taken one of our dependencies away."""
 
 import gc
+import os
 import sys
 
 
@@ -18,11 +19,21 @@ def _undo_own_environment() -> bool:
     return True
 
 
-def main() -> None:
+def _forget_working_folder() -> None:
+    """`python -m` puts it first on sys.path, where a project's own packaging/ or click.py would hide ours."""
+    is_added = not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
+    if is_added and os.path.isdir(sys.path[0]) and os.path.samefile(sys.path[0], os.curdir):
+        del sys.path[0]
+
+
+def main(*, is_module: bool = False) -> None:
+    """`is_module` is true under `python -m gpu_setup`, and false for the `gpu-setup` command."""
+    if is_module:
+        _forget_working_folder()
     try:
         from gpu_setup.cli.main import run
 
-        code = run(sys.argv[1:])
+        code = run(sys.argv[1:], is_module=is_module)
         gc.freeze()  # spares the collections at exit
         sys.exit(code)
     except KeyboardInterrupt:
@@ -33,8 +44,8 @@ def main() -> None:
     import subprocess
 
     print("An earlier install was cut off; what it had begun is undone.", file=sys.stderr)
-    sys.exit(subprocess.call([sys.executable, "-m", "gpu_setup", *sys.argv[1:]]))
+    sys.exit(subprocess.call([sys.executable, *sys.orig_argv[1:]]))
 
 
 if __name__ == "__main__":
-    main()
+    main(is_module=True)

@@ -65,13 +65,33 @@ def declared_utf8(requirements: str) -> str:
     return requirements if requirements.isascii() else f"# -*- coding: utf-8 -*-\n{requirements}"
 
 
+_PLAIN = r"[\w+=:./\\-]"
+_CMD_VARIABLE = re.compile(r"%[^\W\d][\w()]*(:[^%]*)?%")
+
+
+def _keeping_percent_signs(word: str) -> str:
+    """cmd expands %NAME% even in double quotes, but finds no variable whose name has quotes in it.
+
+    PowerShell joins the pieces into one word too, as long as it does not begin with a quote.
+    """
+
+    def quoted(piece: re.Match[str]) -> str:
+        inside = piece[0].rstrip("\\")  # a backslash would escape the quote
+        return f'"{inside}"{piece[0][len(inside) :]}' if inside else piece[0]
+
+    _, start, rest = re.split(f"^({_PLAIN}*)", word, maxsplit=1)
+    return start + re.sub(r"[^%]+", quoted, rest)
+
+
 def for_windows(word: str) -> str:
     """Double quotes suit both cmd and PowerShell, except around what PowerShell would still expand or end at."""
-    if re.fullmatch(r"[\w+=:./\\-]+", word):
+    if re.fullmatch(f"{_PLAIN}+", word):
         return word
     word = word.replace('"', "'")
     if re.search(r"\$(?!\\)|[`\u201c-\u201e]", word):  # "$\" is as in \\wsl$\Ubuntu, and stays text
         return "'{}'".format(re.sub(r"['\u2018-\u201b]", r"\g<0>\g<0>", word))
+    if _CMD_VARIABLE.search(word):
+        return _keeping_percent_signs(word)
     return f'"{word}."' if word.endswith("\\") else f'"{word}"'  # a folder's last backslash would escape the quote
 
 

@@ -21,7 +21,6 @@ from gpu_setup.model import Finding, Progress, Verification
 from gpu_setup.planning import candidates, preview
 from gpu_setup.planning.assess import Keep, assess, check_replaceable, take_inventory
 from gpu_setup.planning.diff import diff
-from gpu_setup.planning.followers import followers_if_ready
 from gpu_setup.planning.record import changed_files
 from gpu_setup.planning.refusals import check_buildable, check_gpu_requirement, check_neighbours, check_strict
 from gpu_setup.planning.resolve import find_followers, resolve, unpinned
@@ -134,7 +133,7 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
                 if request.strict:
                     staged = as_it_will_be(stage, changes, before)
                     check_stage_strictly(staged, stage, resolution, request, verification)
-                files = changed_files(resolution, before, request, followers_if_ready(followers))
+                files = changed_files(resolution, before, request, followers.result())
                 interrupted = until_done.enter_context(interrupts.postponed())
                 removed = commit(stage, changes, files, before)
                 if changes.alters_packages or files:

@@ -1,10 +1,12 @@
 """`plan`, the dry run: an install as far as its resolution."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 from gpu_setup.api.resources import open_engine, open_engine_for_empty, open_index, reporting, scratch_folder
 from gpu_setup.doctor import pasting
+from gpu_setup.doctor.diagnose import error_codes
 from gpu_setup.environment import venvs
 from gpu_setup.environment.interpreter import find_environment_or_own
 from gpu_setup.index import client
@@ -16,7 +18,7 @@ from gpu_setup.model import Finding, Progress
 from gpu_setup.planning import builds, candidates, preview
 from gpu_setup.planning.assess import assess, assess_empty, check_replaceable, take_inventory
 from gpu_setup.planning.completeness import check_complete
-from gpu_setup.planning.refusals import check_gpu_requirement, check_neighbours, check_strict
+from gpu_setup.planning.refusals import check_gpu_requirement, check_neighbours, check_strict, refuse_warnings
 from gpu_setup.planning.resolve import resolve, resolve_from_catalog, unpinned
 from gpu_setup.planning.target import expected_target, find_described_target, find_target
 from gpu_setup.tasks import Task
@@ -68,6 +70,8 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         obstacles: list[Finding] = []
         if inventory:
             obstacles += builds.obstacles(resolution, Compilers(host))
+            if request.strict and not error_codes(obstacles):
+                refuse_warnings(obstacles)
             obstacles += check_neighbours(resolution, inventory, request)
 
         result = plan_of(resolution, request, environment, foreseen)
@@ -78,4 +82,10 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         found = (*findings.foreseen(resolution, request), *obstacles, *result.findings)
         if not (target.is_foreign or options.machine):
             found = tuple(pasting.with_flags(finding, options) for finding in found)
-        return replace(result, findings=found)
+        return replace(result, findings=found, exit_code=_exit_code(obstacles, found))
+
+
+def _exit_code(obstacles: Sequence[Finding], findings: Sequence[Finding]) -> int:
+    if error_codes(obstacles):
+        return 1
+    return 3 if error_codes(findings) else 0

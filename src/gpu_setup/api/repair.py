@@ -1,5 +1,6 @@
 """`repair`, which is `doctor --fix`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,10 +8,12 @@ from gpu_setup import interrupts, text
 from gpu_setup.api.install import install
 from gpu_setup.api.resources import reporting
 from gpu_setup.environment import state
-from gpu_setup.environment.interpreter import find_environment
+from gpu_setup.environment.interpreter import find_environment, find_environment_or_own
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.inputs.options import Options
-from gpu_setup.machine.host import Host
+from gpu_setup.index import links
+from gpu_setup.inputs import settings, uv_config
+from gpu_setup.inputs.options import Options, PathLike
+from gpu_setup.machine.host import Host, user_variables
 from gpu_setup.model import Finding, Progress
 from gpu_setup.planning.restore import as_recorded
 from gpu_setup.survey import Survey
@@ -33,9 +36,38 @@ def _packages(findings: Sequence[Finding]) -> list[str]:
     return list(dict.fromkeys(name for finding in findings if finding.fixable for name in finding.packages))
 
 
-def fixes(findings: Sequence[Finding]) -> list[str]:
-    """What `repair` would do about these findings, a line each."""
-    steps = [text.command(["gpu-setup", "install", *_packages(findings)])] if _needs_install(findings) else []
+def _record(options: Options) -> state.State | None:
+    return state.read(find_environment_or_own(options.python, system=options.system))
+
+
+def within_record(configured: Options, given: Options) -> Options:
+    """The working folder may be any project's, so its sources count only if the environment came from them.
+
+    `configured` has the project's settings, and `given` only the flags and variables.
+    """
+    record = _record(configured)
+    if record is None:
+        return configured
+
+    def was_used(location: PathLike) -> bool:
+        url = text.without_secrets(links.as_url(settings.check_url(os.fspath(location), "The source"))).rstrip("/")
+        return url == record.mirror or any(link.startswith(f"{url}/") for link in record.links)
+
+    mirror = configured.mirror if configured.mirror and was_used(configured.mirror) else given.mirror
+    return replace(given, mirror=mirror, find_links=given.find_links or tuple(filter(was_used, configured.find_links)))
+
+
+def _install_step(findings: Sequence[Finding], options: Options) -> str:
+    """With every source that the user may not have in mind."""
+    words = ["gpu-setup", "install", *_packages(findings), *as_recorded(options, _record(options)).source_flags]
+    if indexes := uv_config.sources_of_project(user_variables()):
+        return f"{text.command(words)}\nwith {text.series(indexes)}, from this folder's settings for uv"
+    return text.command(words)
+
+
+def fixes(findings: Sequence[Finding], options: Options) -> list[str]:
+    """What `repair` would do about these findings."""
+    steps = [_install_step(findings, options)] if _needs_install(findings) else []
     return steps + [f"remove {finding.evidence}" for finding in _leftovers(findings)]
 
 
@@ -49,7 +81,7 @@ def repair(
     """Applies the fixes that lie inside the environment."""
     options = options or Options()
     if _needs_install(findings):
-        recorded = as_recorded(options, state.read(find_environment(options.python, system=options.system)))
+        recorded = as_recorded(options, _record(options))
         install(replace(recorded, packages=(*recorded.packages, *_packages(findings))), progress, host=host)
     if _leftovers(findings):
         _remove_leftovers(options, progress)

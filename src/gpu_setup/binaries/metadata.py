@@ -5,20 +5,36 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from packaging.markers import Marker
 from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 
+class MeaninglessMarker(ValueError):
+    pass
+
+
+def holds(marker: Marker, markers: Mapping[str, str]) -> bool:
+    """Raises MeaninglessMarker for one that parses and cannot be evaluated, such as `python_version ~= "3"`."""
+    try:
+        return marker.evaluate(dict(markers))
+    except (ValueError, KeyError):
+        raise MeaninglessMarker(f"the marker `{marker}` cannot be evaluated") from None
+
+
 def applies(requirement: Requirement, markers: Mapping[str, str], extras: Collection[str] = ()) -> bool:
-    """Whether the requirement's marker holds on this platform, with these extras."""
+    """Whether the requirement's marker holds on this platform, with these extras. A meaningless one does not."""
     marker = requirement.marker
     if marker is None:
         return True
     # Evaluating is slow, and cuda-toolkit has dozens of requirements for a dozen extras.
     words = canonicalize_name(str(marker)) if extras else ""
     named = [extra for extra in extras if canonicalize_name(extra) in words]
-    return any(marker.evaluate({**markers, "extra": extra}) for extra in ("", *named))
+    try:
+        return any(holds(marker, {**markers, "extra": extra}) for extra in ("", *named))
+    except MeaninglessMarker:
+        return False
 
 
 def without_marker(requirement: Requirement) -> str:

@@ -5,3 +5,13 @@ import os
 
 def script(name: str) -> str:
     return os.path.join(os.path.dirname(__file__), f"{name}.py")
+
+
+def command(python: "str | os.PathLike[str]", *words: str) -> "list[str]":
+    """The command line of every Python that we start. None imports from the working folder, which may be a stranger's.
+
+    Python puts that folder on sys.path for -c and -m. Its own -I would also drop PYTHONPATH and the user site, which
+    the user's program sees, and -P came only with 3.11.
+    """
+    starter = [script("start")] if words[0] in ("-c", "-m") else []
+    return [os.fspath(python), *starter, *words]

@@ -48,10 +48,29 @@ def _applies(words: "list[str]", lines: "list[str]") -> bool:
     places = [os.path.dirname(os.path.realpath(__file__)), *sys.path]
     if not any(os.path.isdir(os.path.join(folder, stem + ".dist-info")) for folder in places):
         return False
-    if any("pip-build-env-" in word for word in words):  # a package is to build against this torch, if pip can get it
-        wheel = _value(lines, "# wheel: ")
-        return "://" in wheel or os.path.isfile(wheel)
-    return not _goes_elsewhere(words)
+    return _fills_build_environment(words) or not _goes_elsewhere(words)
+
+
+def _fills_build_environment(words: "list[str]") -> bool:
+    return any("pip-build-env-" in word for word in words)
+
+
+def _options(words: "list[str]", lines: "list[str]") -> "list[str]":
+    """Those to give the pin to. A package is to build against this torch too, if pip can get it."""
+    wheel = _value(lines, "# wheel: ")
+    can_get_torch = "://" in wheel or os.path.isfile(wheel)
+    version = getattr(sys.modules.get("pip"), "__version__", "")
+    # From 26.2, a build environment ignores constraints.
+    for_builds_alone = [int(part) for part in version.split(".")[:2] if part.isdecimal()] >= [26, 2]
+    if _fills_build_environment(words):
+        return ["--build-constraint" if for_builds_alone else "--constraint"] if can_get_torch else []
+    # With these features no second pip starts under this hook. Otherwise it is left to that one, since pip refuses
+    # --build-constraint where any of its settings turns isolation off.
+    given = " ".join([*words, os.environ.get("PIP_USE_FEATURE", "")])
+    starts_no_pip = ("inprocess-build-deps" in given or "venv-isolation" in given) and "--no-build-iso" not in given
+    if can_get_torch and for_builds_alone and starts_no_pip:
+        return ["--constraint", "--build-constraint"]
+    return ["--constraint"]
 
 
 class _Watcher:
@@ -71,7 +90,8 @@ class _Watcher:
                 "gpu-setup holds torch at its version here. To change it: gpu-setup install torch==VERSION\n"
             )
         after_command = sys.argv.index("install", 1) + 1
-        sys.argv[after_command:after_command] = ["--constraint", pin_file]
+        for option in _options(sys.argv[1:], lines):
+            sys.argv[after_command:after_command] = [option, pin_file]
 
 
 def apply() -> None:

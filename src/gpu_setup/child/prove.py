@@ -57,6 +57,7 @@ def main(job: dict[str, Any]) -> None:
     warnings.simplefilter("ignore")
     gc.disable()
     sys.path[:] = [path for path in sys.path if path != HERE]
+    os.chdir(sys.prefix)  # torch.compile starts `python -c`, which imports from the working folder
     if job["staged"]:
         COMPUTE["use_staged"](job["staged"])
         site.PREFIXES.append(sys.prefix)  # packages that stay may look for their own files there

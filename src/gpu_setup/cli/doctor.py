@@ -43,7 +43,7 @@ def command(output: Output, *, fix: bool, yes: bool, strict: bool, report: bool,
     """Say why the GPU is not used, and how to fix it."""
     options = flags.options_from(values)
     from gpu_setup.api.diagnose import diagnose
-    from gpu_setup.api.repair import fixes, repair
+    from gpu_setup.api.repair import fixes, repair, within_record
     from gpu_setup.doctor import pasting
 
     def examine() -> "Diagnosis":
@@ -58,12 +58,13 @@ def command(output: Output, *, fix: bool, yes: bool, strict: bool, report: bool,
     output.keep_stdout_clear |= report
     found = examine()
 
-    steps = fixes(found.findings) if fix else []
+    for_repair = within_record(options, flags.options_from(values, with_project=False)) if fix else options
+    steps = fixes(found.findings, for_repair) if fix else []
     for step in steps:
         output.line("Will do", pasting.completed(step, options))
     applied = []
     if steps and (yes or _confirm(output)):
-        repair(found.findings, options, output.progress)
+        repair(found.findings, for_repair, output.progress)
         interrupts.stop_at_first()
         applied, found = steps, examine()
 

@@ -43,11 +43,22 @@ class _Count(click.types.IntParamType):
         return int(value) if str(value).isdecimal() else int(click.BOOL.convert(value, param, ctx))
 
 
-def option(*names: str, help: str, many: bool = False, **settings: Any) -> Callable[[Command], Command]:
+def _only_value(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> str | None:
+    if len(set(values)) > 1:
+        raise click.UsageError(f"{parameter.opts[0]} takes one value: run the command once for each.", context)
+    return values[0] if values else None
+
+
+def option(
+    *names: str, help: str, many: bool = False, once: bool = False, **settings: Any
+) -> Callable[[Command], Command]:
+    """`once` is for an option that people may take for repeatable, so that a second must not replace the first."""
     long = next(name for name in names if name.startswith("--"))
     if "metavar" not in settings and "type" not in settings:
         settings["is_flag"] = True
-    if many:
+    if once:
+        settings["callback"] = _only_value
+    if many or once:
         settings |= {"multiple": True, "type": _CommaList()}
     if settings.get("metavar") in ("FILE", "DIR", "PATH"):
         settings["shell_complete"] = click.Path().shell_complete
@@ -91,9 +102,9 @@ request = _together(
 )
 target = _together(
     option("--cpu", help="The CPU build, whatever GPU there is."),
-    option("--backend", metavar="NAME", help="cuda, rocm, xpu, or a flavour such as cu126 or rocm7.2."),
+    option("--backend", metavar="NAME", once=True, help="cuda, rocm, xpu, or a flavour such as cu126 or rocm7.2."),
     option("--gpu", metavar="SPEC", many=True, help='A GPU that is not here: "RTX 5090", gfx1151, sm_86, 10de:2684.'),
-    option("--driver", metavar="VERSION", help="That GPU's NVIDIA driver. Default: the newest it takes."),
+    option("--driver", metavar="VERSION", once=True, help="That GPU's NVIDIA driver. Default: the newest it takes."),
     option("--machine", metavar="FILE", many=True, help="The output of `detect --json` on another machine."),
 )
 python = _together(
@@ -107,9 +118,12 @@ python = _together(
 )
 elsewhere = _together(
     option(
-        "--platform", metavar="NAME", help="Another OS: linux, windows, macos, linux_aarch64, win_arm64, macos_x86_64."
+        "--platform",
+        metavar="NAME",
+        once=True,
+        help="Another OS: linux, windows, macos, linux_aarch64, win_arm64, macos_x86_64.",
     ),
-    option("--python-version", metavar="VERSION", help="Another Python, such as 3.12."),
+    option("--python-version", metavar="VERSION", once=True, help="Another Python, such as 3.12."),
 )
 sources = _together(
     option("--mirror", metavar="URL", help="Stands for https://download.pytorch.org/whl; no vendor host is contacted."),
@@ -182,14 +196,14 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name not in replaced}
 
 
-def options_from(values: dict[str, Any]) -> "Options":
+def options_from(values: dict[str, Any], *, with_project: bool = True) -> "Options":
     """A flag beats a variable, which beats [tool.gpu-setup]."""
     from gpu_setup.inputs import project
     from gpu_setup.inputs.options import Options
 
     given = _given(values)
     configured = {}
-    for key, value in project.config(project.find_from_here()).items():
+    for key, value in project.config(project.find_from_here() if with_project else None).items():
         name = key.replace("-", "_")
         if name not in values or _source(name) is ParameterSource.ENVIRONMENT:
             continue

@@ -40,7 +40,7 @@ def _with_venv_settled(values: dict[str, Any], output: Output) -> dict[str, Any]
 @flags.elsewhere
 @flags.sources
 @flags.option("--dry-run", help="Say what would be done. With --offline, answer from the catalog alone.")
-@flags.option("-U", "--upgrade", help="Move the packages named, and torch, to the newest that fit.")
+@flags.option("-U", "--upgrade", help="Move the packages named to the newest that fit; torch, if none is named.")
 @flags.option("--reinstall", help="Install torch again although it looks right.")
 @flags.option("--no-verify", help="Do not compute with the result.")
 @flags.option("--require-gpu", help="Fail unless torch ends up on a GPU of this machine.")
@@ -59,7 +59,7 @@ def command(output: Output, *, dry_run: bool, **values: Any) -> int:
         if not output.quiet:
             output.line("Dry run", "nothing was changed")
         output.result(**vars(found), changed=False, dry_run=True, removed=[], verification=None)
-        return 0
+        return found.exit_code
     from gpu_setup.api.install import install
     from gpu_setup.cli import allocator
 
@@ -67,7 +67,7 @@ def command(output: Output, *, dry_run: bool, **values: Any) -> int:
     result = install(options, output.progress)
     output.has_installed = True
     output.findings(result.findings)
-    fields = vars(result.plan) | {"findings": result.findings}
+    fields = vars(result.plan) | {"findings": result.findings, "exit_code": result.exit_code}
     output.result(
         **fields, changed=result.changed, dry_run=False, removed=result.removed, verification=result.verification
     )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import click
 
-from gpu_setup import __version__, interrupts
+from gpu_setup import __version__, interrupts, launch
 from gpu_setup.cli.output import Output
 from gpu_setup.errors import GpuSetupError, UsageError
 
@@ -63,7 +63,8 @@ def _invoke(arguments: list[str]) -> int:
         raise KeyboardInterrupt from None
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], *, is_module: bool) -> int:
+    launch.is_command = not is_module
     # Redirected on Windows, a stream has the ANSI code page, in which a path may not be spelled.
     encoding = "utf-8" if os.name == "nt" and "PYTHONIOENCODING" not in os.environ else None
     for stream in (sys.stdout, sys.stderr):

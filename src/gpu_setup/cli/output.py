@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import click
 
-from gpu_setup import text, win32
+from gpu_setup import launch, text, win32
 from gpu_setup.cli import wrapping
 from gpu_setup.cli.activity import Activity, Lines, Spinner
 from gpu_setup.errors import GpuSetupError
@@ -120,7 +120,7 @@ class Output:
         """For whoever is about to paste a command, in a venv that is not activated or beside a portable Python."""
         names_us = any(re.search(r"gpu-setup (install|verify|doctor|export|download|cache)\b", fix) for fix in fixes)
         if names_us and win32.is_terminal(sys.stderr) and not shutil.which("gpu-setup"):
-            start = text.command([sys.executable, "-m", "gpu_setup"])
+            start = text.command(launch.words())
             self.note(f"gpu-setup is not on PATH. In its place, type: {start}")
 
     def result(self, **fields: object) -> None:

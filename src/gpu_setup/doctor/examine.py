@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_setup.catalog import known
+from gpu_setup.catalog.packages import name_of
 from gpu_setup.codes import Code
 from gpu_setup.doctor import gather, running
 from gpu_setup.doctor.diagnose import can_try_gpus, diagnose, softened
@@ -81,8 +82,10 @@ def with_run(facts: Facts, survey: Survey, host: Host) -> Facts:
     if facts.installed and any(map(running.may_be_damage, diagnose(facts))):
         if outdated := tuple(survey.inventory.outdated):
             return replace(facts, installed=replace(facts.installed, outdated=outdated))
-        damaged = tuple(damage.find_thoroughly(survey.inventory))
-        return replace(facts, installed=replace(facts.installed, damage=damaged))
+        if damaged := tuple(damage.find_thoroughly(survey.inventory)):
+            return replace(facts, installed=replace(facts.installed, damage=damaged))
+        moved = dict.fromkeys(f"{name_of(moved)}{moved.specifier}" for moved in survey.inventory.moved)
+        return replace(facts, installed=replace(facts.installed, outdated=tuple(moved)))
     return facts
 
 

@@ -47,10 +47,11 @@ def presence(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield _ours("torch-missing", "error", "torch is not installed in this environment.", found.site, found)
     if found.missing:
         yield _ours("dependency-missing", "error", f"torch lacks {text.series(found.missing)}.", "", found)
-    if found.outdated:
-        message = f"torch requires {text.series(found.outdated)}, and another version is installed."
-        fix = text.command(["gpu-setup", "install", *found.outdated])
-        yield Finding("dependency-missing", "error", message, fix=fix, fixable=True, packages=found.outdated)
+    runtimes = {moved.requirement for moved in found.moved}
+    if outdated := tuple(requirement for requirement in found.outdated if requirement not in runtimes):
+        message = f"torch requires {text.series(outdated)}, and another version is installed."
+        fix = text.command(["gpu-setup", "install", *outdated])
+        yield Finding("dependency-missing", "error", message, fix=fix, fixable=True, packages=outdated)
 
 
 def impostors(facts: Facts, found: Installed) -> Iterator[Finding]:
@@ -126,6 +127,19 @@ def neighbours(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield _ours("numpy-mismatch", "error", message, f"numpy {found.numpy_too_new}", found)
 
 
+def moved_runtimes(facts: Facts, found: Installed) -> Iterator[Finding]:
+    """People also do this on purpose, so it is no warning once torch has computed on the GPU."""
+    for moved in found.moved:
+        severity: Severity = "info" if facts.verification and facts.verification.on_gpu else "warning"
+        if moved.requirement in found.outdated:
+            severity = "error"
+        message = f"torch requires {moved.requirement}, and {moved.version} is installed."
+        evidence = f"{text.series(moved.movers)} requires another version" if moved.movers else ""
+        requirements = (moved.requirement, *moved.movers)
+        fix = text.command(["gpu-setup", "install", *requirements])
+        yield Finding("runtime-moved", severity, message, evidence, fix, severity != "info", requirements)
+
+
 def leftovers(facts: Facts, found: Installed) -> Iterator[Finding]:
     if found.leftovers:
         message = (
@@ -184,4 +198,4 @@ def pin(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield Finding("pin-broken", "warning", message, found.dead_pin, _INSTALL, fixable=True)
 
 
-CHECKS = (presence, impostors, right_build, neighbours, leftovers, shadowed, long_paths, pin)
+CHECKS = (presence, impostors, right_build, neighbours, moved_runtimes, leftovers, shadowed, long_paths, pin)

@@ -114,18 +114,6 @@ def rivals(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield Finding("package-overwritten", "warning", message, "", _install(for_gpu), True, (for_gpu,))
 
 
-def moved_runtimes(facts: Facts, found: Installed) -> Iterator[Finding]:
-    """People also do this on purpose, so it is no warning once torch has computed on the GPU."""
-    severity: Severity = "info" if facts.verification and facts.verification.on_gpu else "warning"
-    for moved in found.moved:
-        message = f"torch requires {moved.requirement}, and {moved.version} is installed."
-        evidence = f"{text.series(moved.movers)} requires another version" if moved.movers else ""
-        requirements = (moved.requirement, *moved.movers)
-        yield Finding(
-            "runtime-moved", severity, message, evidence, _install(*requirements), severity == "warning", requirements
-        )
-
-
 def compiling(facts: Facts, found: Installed) -> Iterator[Finding]:
     """Only information: most programs never call torch.compile."""
     toolchain, build = facts.toolchain, found.build
@@ -162,4 +150,4 @@ def features(facts: Facts, found: Installed) -> Iterator[Finding]:
             yield Finding("feature-failed", "error", message, check.detail, fix)
 
 
-CHECKS = (packages, rivals, moved_runtimes, compiling, triton, features)
+CHECKS = (packages, rivals, compiling, triton, features)

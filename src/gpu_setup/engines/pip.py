@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
-from gpu_setup import files, process
+from gpu_setup import child, files, process
 from gpu_setup.engines.base import (
     PLAINLY,
     BuildSetting,
@@ -40,7 +40,7 @@ _BUNDLED = "import ensurepip, glob; print(glob.glob(ensurepip.__path__[0] + '/_b
 def default_index() -> str | None:
     """The default, from pip's help with the user's configuration switched off."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
-    argv = [sys.executable, "-m", "pip", "install", "--help"]
+    argv = child.command(sys.executable, "-m", "pip", "install", "--help")
     help_text = process.run(argv, 60, variables | {"PIP_CONFIG_FILE": os.devnull, "COLUMNS": "400"}).out
     found = re.search(r"--index-url\s.*?default\s+(https://[^\s)]+)", help_text, re.S)
     return found[1] if found else None
@@ -77,7 +77,7 @@ class Pip:
     def _output_of(self, *words: str) -> str:
         environment = self._runner.environment
         variables = {**environment.variables, "PIP_CONFIG_FILE": os.devnull}  # a bad file stops even --version
-        return process.run([str(environment.executable), *words], 60, variables).out.strip()
+        return process.run(child.command(environment.executable, *words), 60, variables).out.strip()
 
     def _copies(self) -> Iterator[str]:
         """Folders that Python can run as pip: the environment's, ours, then the one bundled with its Python."""
@@ -93,7 +93,7 @@ class Pip:
             runner_script = os.path.join(folder, "__pip-runner__.py")
             entry = runner_script if os.path.exists(runner_script) else folder
             if numbers(self._output_of(entry, "--version").removeprefix("pip ")) >= _OLDEST:
-                return [python, entry, "--disable-pip-version-check", "--no-input"]
+                return child.command(python, entry, "--disable-pip-version-check", "--no-input")
         fix = "Leave out --installer pip, or install pip 22.2 or later in the environment."
         raise InstallError("engine-missing", f"No recent pip runs on {python}.", fix)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpu_setup import disk
 from gpu_setup.catalog.packages import belongs_to_build, has_trait, name_of
-from gpu_setup.environment.distributions import Distribution, RecordEntry, record_hash
+from gpu_setup.environment.distributions import Distribution, RecordEntry
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.tasks import parallel
 
@@ -59,7 +59,7 @@ def _overwritten_file(ours: Distribution, other: Distribution) -> str | None:
     entries.sort(key=lambda entry: (".so" not in entry.path, len(entry.size), entry.size))
     for entry in entries[:3]:
         path = ours.site / entry.path
-        if path.is_file() and record_hash(path) != entry.hash:
+        if path.is_file() and entry.has_changed(path):
             return entry.path
     return None
 
@@ -106,7 +106,7 @@ def _difference(package: Distribution, entry: RecordEntry) -> str | None:
         return f"{entry.path} is missing"
     if not os.access(path, os.R_OK):
         return f"{entry.path} cannot be read"
-    return f"{entry.path} has been changed" if record_hash(path) != entry.hash else None
+    return f"{entry.path} has been changed" if entry.has_changed(path) else None
 
 
 def find_thoroughly(inventory: Inventory) -> list[str]:
@@ -117,10 +117,6 @@ def find_thoroughly(inventory: Inventory) -> list[str]:
         (package, entry)
         for package in inventory.build_packages.values()
         for entry in _entries(package)
-        if entry.hash.startswith("sha256=") and not entry.path.startswith("..")
+        if entry.hash and not entry.path.startswith("..")
     ]
-    found = [difference for difference in parallel(lambda pair: _difference(*pair), entries, 4) if difference]
-    for unmet in filter(belongs_to_build, inventory.unmet):
-        version = inventory.by_name[name_of(unmet)].version
-        found.append(f"torch requires {unmet.name}{unmet.specifier}, and {version} is installed")
-    return found
+    return list(filter(None, parallel(lambda pair: _difference(*pair), entries, 4)))

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from gpu_setup import files
 from gpu_setup.binaries import metadata
 from gpu_setup.binaries.metadata import Metadata
+from gpu_setup.index.hashes import ALGORITHMS
 
 _FOLDER_NAME = re.compile(r"(\w[\w.]*?(?:-[^\W\d][\w.]*)*)(?:-(\d[^-]*)(?:-py.*)?)?\.(?:dist|egg)-info")
 
@@ -26,9 +27,21 @@ class RecordEntry(NamedTuple):
     hash: str
     size: str
 
+    def has_changed(self, file: Path) -> bool:
+        """False where it lists no hash that can be checked. AMD's nightlies write theirs in hex, not in base64."""
+        algorithm, _, listed = self.hash.partition("=")
+        if algorithm not in ALGORITHMS:
+            return False
+        found = files.digest(file, algorithm)
+        return listed.lower() != found and listed.rstrip("=") != _in_base64(found)
+
+
+def _in_base64(hex_digest: str) -> str:
+    return base64.urlsafe_b64encode(bytes.fromhex(hex_digest)).decode().rstrip("=")
+
 
 def record_hash(path: Path) -> str:
-    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(files.sha256(path))).decode().rstrip("=")
+    return f"sha256={_in_base64(files.sha256(path))}"
 
 
 @dataclass(frozen=True)

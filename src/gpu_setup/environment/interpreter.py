@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpu_setup import child, files, journal, process, text
+from gpu_setup import child, files, journal, launch, process, text
 from gpu_setup.environment import pythons
 from gpu_setup.environment.pythons import interpreter_in
 from gpu_setup.errors import TargetError
@@ -89,18 +89,27 @@ def _is_conda_base(prefix: str | None) -> bool:
     return prefix is not None and os.path.isdir(os.path.join(prefix, "condabin"))
 
 
-def _default(variables: Mapping[str, str]) -> Path | None:
-    own, is_in_venv = Path(sys.prefix), sys.prefix != sys.base_prefix
+def _own() -> Path | None:
+    """The Python that runs the tool, if its environment is one that people install into."""
+    own = Path(sys.prefix)
     is_in_conda = (own / "conda-meta").is_dir() and not _is_conda_base(sys.prefix)
-    if is_in_conda or (is_in_venv and not _is_tool_venv(own)) or pythons.path_file(Path(sys.executable)):
-        return Path(sys.executable)
-    if found := _activated("VIRTUAL_ENV", variables):
-        return found
-    if _is_conda_base(variables.get("CONDA_PREFIX")):
-        found = pythons.of_project(variables) or _activated("CONDA_PREFIX", variables)
-    else:
-        found = _activated("CONDA_PREFIX", variables) or pythons.of_project(variables)
-    return found or (pythons.outside_venvs(variables) if is_in_venv else Path(sys.executable))
+    is_in_venv = sys.prefix != sys.base_prefix and not _is_tool_venv(own)
+    return Path(sys.executable) if is_in_conda or is_in_venv or pythons.path_file(Path(sys.executable)) else None
+
+
+def _default(variables: Mapping[str, str]) -> Path | None:
+    own = _own()
+    if own and not launch.is_command:
+        return own
+    is_base_active = _is_conda_base(variables.get("CONDA_PREFIX"))
+    return (
+        _activated("VIRTUAL_ENV", variables)
+        or (None if is_base_active else _activated("CONDA_PREFIX", variables))
+        or own
+        or pythons.of_project(variables)
+        or _activated("CONDA_PREFIX", variables)
+        or (pythons.outside_venvs(variables) if sys.prefix != sys.base_prefix else Path(sys.executable))
+    )
 
 
 def locate(given: str | os.PathLike[str] | None, variables: Mapping[str, str], *, system: bool = False) -> Path:
@@ -121,7 +130,7 @@ def describe(executable: Path, variables: Mapping[str, str]) -> Environment:
     if pythons.path_file(executable):
         # Portable programs run it with -s. This has that effect, and is one variable that it does not ignore.
         variables = {**variables, "PYTHONUSERBASE": str(executable.parent / "no-user-site")}
-    done = process.run([str(executable), child.script("describe")], 60, variables)
+    done = process.run(child.command(executable, child.script("describe")), 60, variables)
     try:
         facts = json.loads(done.out.rpartition("\ngpu-setup:")[2].partition("\n")[0])
         if "too_old" in facts:

@@ -162,6 +162,11 @@ class Inventory:
         return [r for r in self._build_requirements if name_of(r) in self.by_name and not self.meets(r)]
 
     @property
+    def moved(self) -> list[Requirement]:
+        """Those of `unmet` that are of the build itself."""
+        return list(filter(belongs_to_build, self.unmet))
+
+    @property
     def outdated(self) -> list[str]:
         """Those of `unmet` that are general packages, which can be changed by themselves."""
         return [f"{unmet.name}{unmet.specifier}" for unmet in self.unmet if not belongs_to_build(unmet)]

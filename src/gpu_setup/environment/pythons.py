@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
-from gpu_setup import files, process
+from gpu_setup import child, files, process
 from gpu_setup.errors import TargetError
 
 VERSION = re.compile(r"3\.\d{1,2}(\.\d{1,3})?t?")
@@ -49,7 +49,7 @@ def outside_venvs(variables: Mapping[str, str]) -> Path | None:
 
 def has_version(python: Path, version: str, variables: Mapping[str, str]) -> bool:
     """It is run, since a version manager's shim may stand for nothing."""
-    answer = process.run([str(python), "-c", _SAY_VERSION], 30, variables).out
+    answer = process.run(child.command(python, "-c", _SAY_VERSION), 30, variables).out
     found, _, lacks_gil = answer.strip().partition(" ")
     return f"{found}.".startswith(f"{version.removesuffix('t')}.") and (lacks_gil == "1") == version.endswith("t")
 

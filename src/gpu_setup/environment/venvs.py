@@ -4,18 +4,20 @@ import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpu_setup import disk, files, journal, process, text
-from gpu_setup.environment import pythons, state
+from gpu_setup import child, disk, files, journal, process, text
+from gpu_setup.environment import pythons
 from gpu_setup.environment.interpreter import Environment, describe, locate
 from gpu_setup.errors import TargetError
 from gpu_setup.machine.host import user_variables
 
 Given = str | os.PathLike[str]
 _BUNDLED_PIP = "import ensurepip, pathlib; print(max(pathlib.Path(ensurepip.__path__[0]).glob('_bundled/pip-*.whl')))"
+_OF_A_VENV = ("bin", "Scripts", "include", "Include", "lib", "Lib", "lib64", "pyvenv.cfg", ".gitignore")
+_PASSING = frozenset({"__pycache__", ".lock", journal.FOLDER})
 
 
 def _base(python: Given | None) -> Path:
@@ -44,18 +46,19 @@ def _existing(folder: Path, python: Given | None) -> Environment | None:
 
 def _add_pip(python: Path, variables: Mapping[str, str]) -> None:
     """Or `pip` would be another environment's. Debian's Python may have none to give."""
-    wheel, uv = process.run([str(python), "-c", _BUNDLED_PIP], 60, variables).out.strip(), pythons.find_uv()
+    wheel = process.run(child.command(python, "-c", _BUNDLED_PIP), 60, variables).out.strip()
+    uv = pythons.find_uv()
     if wheel and uv:  # which takes a moment, where ensurepip takes seconds
         plain = {name: value for name, value in variables.items() if not name.startswith("UV_")}
         words = ["--no-config", "--no-cache", "--no-index", "--python", str(python), wheel]
         if process.run([uv, "pip", "install", *words], 300, plain).code == 0:
             return
-    process.run([str(python), "-m", "ensurepip", "--default-pip"], 300, variables)
+    process.run(child.command(python, "-m", "ensurepip", "--default-pip"), 300, variables)
 
 
 def _make(folder: Path, base: Path, *, with_pip: bool) -> Environment:
     variables = user_variables()
-    done = process.run([str(base), "-m", "venv", "--without-pip", str(folder)], 120, variables)
+    done = process.run(child.command(base, "-m", "venv", "--without-pip", str(folder)), 120, variables)
     python = pythons.interpreter_in(folder)
     if done.code != 0 or python is None:
         message = f"{base} cannot make a venv in {folder}."
@@ -67,21 +70,44 @@ def _make(folder: Path, base: Path, *, with_pip: bool) -> Environment:
     return describe(python, variables)
 
 
+def _contents(folder: Path) -> set[Path]:
+    """But for what any run of Python, uv or ours leaves in a venv."""
+    return {path for path in folder.rglob("*") if _PASSING.isdisjoint(path.relative_to(folder).parts)}
+
+
+def _is_of_venv(path: Path, folder: Path) -> bool:
+    return path.relative_to(folder).parts[0] in _OF_A_VENV
+
+
+def _unmake(folder: Path, new_folders: Sequence[Path]) -> None:
+    for name in (*_OF_A_VENV, *_PASSING):
+        disk.remove_what_can_be(folder / name)
+    with contextlib.suppress(OSError):
+        for path in new_folders:
+            path.rmdir()
+
+
 @contextlib.contextmanager
 def ready(given: Given, python: Given | None, before_making: Callable[[Path], None]) -> Iterator[Environment]:
-    """One that is made here goes again if nothing comes to be installed in it."""
+    """One that is made here goes again on a failure, unless anything has been put in its folder since."""
     folder = Path(given).expanduser().absolute()
     if environment := _existing(folder, python):
         yield environment
         return
-    base, was_there = _base(python), folder.exists()
+    base = _base(python)
+    new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
     before_making(folder)
     try:
-        yield _make(folder, base, with_pip=True)
+        environment = _make(folder, base, with_pip=True)
     except BaseException:
-        if not (folder / journal.FOLDER / state.FILE).exists():
-            for path in list(folder.iterdir()) if was_there else [folder]:
-                disk.remove_what_can_be(path)
+        _unmake(folder, new_folders)
+        raise
+    as_made = {path for path in _contents(folder) if _is_of_venv(path, folder)}
+    try:
+        yield environment
+    except BaseException:
+        if _contents(folder) <= as_made:
+            _unmake(folder, new_folders)
         raise
 
 

@@ -9,7 +9,14 @@ Fetch = Callable[[int, int], bytes]
 """Gives an archive's bytes from one offset up to another, or up to its end."""
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LONGEST_EXTRA_FIELD = 256
+_HAS_UTF8_NAME = 0x800
 _MAX_INFLATED = 256 << 20
+
+
+def check_name(member: zipfile.ZipInfo, in_header: bytes) -> None:
+    """Installers that go by a member's own header would write another file than those that go by the directory."""
+    if in_header != member.orig_filename.encode("utf-8" if member.flag_bits & _HAS_UTF8_NAME else "cp437"):
+        raise zipfile.BadZipFile(f"{member.filename} has another name in its header")
 
 
 class MemberHead:
@@ -37,6 +44,7 @@ class MemberHead:
         signature, name_size, extra_size = _LOCAL_HEADER.unpack_from(block.ljust(_LOCAL_HEADER.size))
         if signature != b"PK\3\4" or self.member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise zipfile.BadZipFile(self.member.filename)
+        check_name(self.member, block[_LOCAL_HEADER.size :][:name_size])
         header_size = _LOCAL_HEADER.size + name_size + extra_size
         self._start = offset + header_size
         return block[header_size : header_size + count]

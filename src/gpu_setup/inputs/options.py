@@ -151,6 +151,13 @@ class Options:
         return (*flags, *(f"--{name.replace('_', '-')}" for name in switches if getattr(self, name)))
 
     @property
+    def source_flags(self) -> list[str]:
+        """Those that say where torch comes from, and that a project's settings can give."""
+        flags = ["--mirror", self.mirror] if self.mirror else []
+        flags += [word for location in self.find_links for word in ("--find-links", os.fspath(location))]
+        return flags if self.channel == "stable" else [*flags, "--channel", self.channel]
+
+    @property
     def target_flags(self) -> list[str]:
         """The flags that make another command mean the same machine."""
         flags = ["--cpu"] if self.cpu else []

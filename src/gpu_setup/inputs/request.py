@@ -11,6 +11,7 @@ from gpu_setup.errors import InputError
 from gpu_setup.index import bundle
 from gpu_setup.index.links import local_path
 from gpu_setup.index.sources import Locked, SourceSettings
+from gpu_setup.index.vendors import is_vendor_index
 from gpu_setup.inputs import requirements, settings, wanted
 from gpu_setup.inputs.options import Options
 from gpu_setup.inputs.requirements import Requirements
@@ -49,7 +50,8 @@ class Request:
     portable: bool = False
     """Whether torch must come from a source that another machine can reach, which rules out pip's local folders."""
 
-    upgrade: bool
+    upgrades_torch: bool
+    """Whether -U is about torch: it is named, or nothing is."""
     reinstall: bool
     verify: bool
     require_gpu: bool
@@ -133,7 +135,7 @@ def read_request(options: Options, environment: Environment, python: Python) -> 
     lock = wanted.read_lock(options, python)
     parsed = wanted.read(options, configuration, environment, python, lock)
     given = (*_source_options(options), *parsed.options)
-    file_options = tuple((name, value) for name, value in given if not settings.is_vendor_index(value))
+    file_options = tuple((name, value) for name, value in given if not is_vendor_index(value))
     named_links = [os.fspath(link) for link in options.find_links]
     find_links = tuple(_checked_find_links(link) for link in named_links if not settings.is_vendor_listing(link))
     bundles = _read_bundles(find_links, options, python)
@@ -159,7 +161,7 @@ def read_request(options: Options, environment: Environment, python: Python) -> 
         constraint_files=tuple(os.fspath(path) for path in options.constraints),
         file_options=file_options,
         ignored_indexes=(
-            *(value for _, value in given if settings.is_vendor_index(value)),
+            *(value for _, value in given if is_vendor_index(value)),
             *filter(settings.is_vendor_listing, named_links),
         ),
         sources=sources,
@@ -168,7 +170,7 @@ def read_request(options: Options, environment: Environment, python: Python) -> 
         bundles=bundles,
         channel=cast(Channel, options.channel),  # Options has checked both
         installer=cast(EngineName | None, options.installer),
-        upgrade=options.upgrade,
+        upgrades_torch=options.upgrade and (options.is_bare or asked.names_torch),
         reinstall=options.reinstall,
         verify=not options.no_verify,
         require_gpu=options.require_gpu,

@@ -13,12 +13,13 @@ from urllib.parse import unquote, urljoin, urlsplit
 from packaging.requirements import Requirement
 
 from gpu_setup import files
+from gpu_setup.binaries.metadata import MeaninglessMarker, holds
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.errors import GpuSetupError, InputError, UsageError
 from gpu_setup.index.links import Link, local_path
+from gpu_setup.index.vendors import is_vendor_index
 from gpu_setup.inputs import requirement_line
 from gpu_setup.inputs.requirement_line import BadLine, Origin, RequirementLine
-from gpu_setup.inputs.settings import is_vendor_index
 
 MAX_DEPTH = 20
 MAX_FILES = 500
@@ -190,7 +191,11 @@ class Reader:
                 self._add_option(name, value, file, role)
 
     def _add(self, line: RequirementLine, role: FileRole) -> None:
-        if line.marker and not line.marker.evaluate({**self._markers, "extra": ""}):
+        try:
+            if line.marker and not holds(line.marker, {**self._markers, "extra": ""}):
+                return
+        except MeaninglessMarker as problem:
+            self._problems.append((line.origin, BadLine(str(problem), 'Write it like python_version >= "3.10".')))
             return
         if line.origin.file and _is_this_tool(line):
             self._notes.append(f"Leaving out gpu-setup itself ({line.origin}).")

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from gpu_setup.errors import InputError
 from gpu_setup.index.links import local_path
 from gpu_setup.index.sources import Access, Policy, SourceSettings
+from gpu_setup.index.vendors import is_vendor_index
 from gpu_setup.inputs import pip_config, uv_config
 from gpu_setup.inputs.pip_config import is_on
 
-_VENDOR_INDEX = re.compile(r"https?://(download(-r2)?\.pytorch\.org|[\w.]*repo\.(amd|radeon)\.com)/")
 _PIP_ONLY = ("keyring-provider", "build-constraint", "config-settings", "uploaded-prior-to", "ignore-requires-python")
 _CERTIFICATE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _POLICIES: dict[str, Policy] = {"pre": "pre", "no-binary": "no-binary", "only-binary": "only-binary"}
@@ -23,10 +23,6 @@ _POLICIES: dict[str, Policy] = {"pre": "pre", "no-binary": "no-binary", "only-bi
 class Configuration:
     sources: SourceSettings
     constraint_files: tuple[str, ...]
-
-
-def is_vendor_index(url: str) -> bool:
-    return bool(_VENDOR_INDEX.match(url))
 
 
 def is_vendor_listing(url: str) -> bool:
@@ -81,7 +77,7 @@ def _policies(pip: Mapping[str, str]) -> tuple[tuple[Policy, str], ...]:
 
 def read(prefix: Path | None, variables: Mapping[str, str]) -> Configuration:
     """`prefix` is the environment's, which may have a pip.conf of its own."""
-    pip, uv = pip_config.values(prefix, variables), uv_config.read(variables, is_vendor_index)
+    pip, uv = pip_config.values(prefix, variables), uv_config.read(variables)
     index_url = uv.default_indexes[0] if uv.default_indexes else pip.get("index-url")
     sources = SourceSettings(
         index_url=_checked([index_url])[0] if index_url else None,

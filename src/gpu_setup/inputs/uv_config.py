@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,20 +28,24 @@ class UvSettings:
     """The files' settings as one file, without those that would upset an install of ours."""
 
 
+def _table_of_project() -> list[tuple[Path, dict[str, Any]]]:
+    """The nearest one from the working folder up, if there is any, with its folder."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if os.path.isfile(folder / "uv.toml"):
+            return [(folder, files.read_toml(folder / "uv.toml"))]
+        project = folder / "pyproject.toml"
+        if os.path.isfile(project) and files.mentions(project, "tool.uv"):
+            return [(folder, files.read_toml(project).get("tool", {}).get("uv", {}))]
+    return []
+
+
 def _tables(variables: Mapping[str, str]) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Each table with its file's folder, strongest first."""
     if named := variables.get("UV_CONFIG_FILE"):
         yield Path(named).parent, files.read_toml(Path(named))
     if named or pip_config.is_on(variables.get("UV_NO_CONFIG")):
         return
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if os.path.isfile(folder / "uv.toml"):
-            yield folder, files.read_toml(folder / "uv.toml")
-            break
-        project = folder / "pyproject.toml"
-        if os.path.isfile(project) and files.mentions(project, "tool.uv"):
-            yield folder, files.read_toml(project).get("tool", {}).get("uv", {})
-            break
+    yield from _table_of_project()
     system, user = pip_config.folders(variables)
     for folder in (*user, *system, Path("/etc")):
         if os.path.isfile(folder / "uv/uv.toml"):
@@ -98,14 +102,28 @@ def _add_section(sources: UvSettings, section: dict[str, Any], folder: Path, var
     sources.link_mode = sources.link_mode or section.get("link-mode")
 
 
-def read(variables: Mapping[str, str], is_vendor_index: Callable[[str], bool]) -> UvSettings:
-    sources, usable = _from_variables(variables), []
-    for folder, table in _tables(variables):
+def _merged(
+    sources: UvSettings, tables: Iterable[tuple[Path, dict[str, Any]]], variables: Mapping[str, str]
+) -> UvSettings:
+    usable = []
+    for folder, table in tables:
         try:
             for section in (table.get("pip", {}), table):
-                usable.append(uv_passed_on.usable(section, folder, is_vendor_index))
+                usable.append(uv_passed_on.usable(section, folder))
                 _add_section(sources, section | usable[-1], folder, variables)
         except (AttributeError, KeyError, TypeError):
             raise InputError("config-invalid", f"uv's settings in {folder} are malformed.", "Correct them.") from None
     sources.for_engine = uv_passed_on.as_file(usable) if usable else None
     return sources
+
+
+def read(variables: Mapping[str, str]) -> UvSettings:
+    return _merged(_from_variables(variables), _tables(variables), variables)
+
+
+def sources_of_project(variables: Mapping[str, str]) -> list[str]:
+    """The indexes and find-links that count only because of the working folder."""
+    if variables.get("UV_CONFIG_FILE") or pip_config.is_on(variables.get("UV_NO_CONFIG")):
+        return []
+    found = _merged(UvSettings(), _table_of_project(), variables)
+    return [*found.extra_indexes, *found.default_indexes, *found.find_links]

@@ -5,7 +5,7 @@ its indexes and limits for torch.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from gpu_setup import toml
 from gpu_setup.catalog.packages import goes_with_torch
+from gpu_setup.index.vendors import is_vendor_index
 
 _KEPT = {
     *("index", "index-url", "extra-index-url", "no-index", "find-links", "index-strategy", "keyring-provider"),
@@ -33,7 +34,7 @@ def _is_of_build(requirement: object) -> bool:
     return goes_with_torch(canonicalize_name(re.split(r"[^\w.-]", str(requirement).strip(), maxsplit=1)[0]))
 
 
-def usable(section: Mapping[str, Any], folder: Path, is_vendor_index: Callable[[str], bool]) -> dict[str, Any]:
+def usable(section: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """One table's, with its paths made absolute."""
 
     def absolute(location: str) -> str:

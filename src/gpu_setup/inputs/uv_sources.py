@@ -13,12 +13,12 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpu_setup.binaries.metadata import applies
+from gpu_setup.binaries.metadata import applies, holds
 from gpu_setup.catalog.packages import goes_with_torch, name_of
 from gpu_setup.errors import InputError
+from gpu_setup.index.vendors import is_vendor_index
 from gpu_setup.inputs import pyproject
 from gpu_setup.inputs.pyproject import Pyproject
-from gpu_setup.inputs.settings import is_vendor_index
 from gpu_setup.inputs.uv_config import with_login
 
 
@@ -64,7 +64,7 @@ class UvSources:
         condition = source.get("extra") or source.get("group")
         if condition and canonicalize_name(condition) not in map(canonicalize_name, chosen):
             return False
-        return "marker" not in source or Marker(source["marker"]).evaluate(dict(self.markers))
+        return "marker" not in source or holds(Marker(source["marker"]), self.markers)
 
     def _from(
         self, source: Mapping[str, Any], requirement: Requirement, owner: Pyproject, root: Pyproject

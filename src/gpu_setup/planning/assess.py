@@ -65,9 +65,17 @@ def _last_build(inventory: Inventory) -> str | None:
 
 
 def _restoring(build: str | None, inventory: Inventory, target: Target, request: Request) -> Restore | None:
-    if build is None or request.upgrade or (inventory.has_foreign_build and build == _last_build(inventory)):
+    if build is None or request.upgrades_torch or (inventory.has_foreign_build and build == _last_build(inventory)):
         return None
     return restore_build(build, inventory.state, target, request)
+
+
+def _at_same_release(inputs: ResolverInput, inventory: Inventory, request: Request) -> ResolverInput:
+    """A repair, or another flavour, is no reason for another release."""
+    last = inputs.preferred or _last_build(inventory)
+    if last is None or request.upgrades_torch or request.channel == "nightly" or inventory.has_foreign_build:
+        return inputs
+    return replace(inputs, release=last.partition("+")[0])
 
 
 def _still_fits(name: str, constraints: BuildConstraints) -> bool:
@@ -101,6 +109,7 @@ def assess(inventory: Inventory, target: Target, request: Request) -> Assessment
     if damaged or request.reinstall:
         restore = _restoring(swapped or _last_build(inventory), inventory, target, request)
         inputs = resolver_input.for_environment(request, target, inventory, restore)
+        inputs = _at_same_release(inputs, inventory, request)
         return Replace(inputs, "damaged", f"{damaged[0]}.") if damaged else Replace(inputs, "reinstall")
 
     inputs = resolver_input.for_environment(request, target, inventory, _restoring(swapped, inventory, target, request))
@@ -112,7 +121,7 @@ def assess(inventory: Inventory, target: Target, request: Request) -> Assessment
     verdict = installed.judge(build, constraints) if build else None
     if isinstance(verdict, Fit) and _is_what_was_asked_for(verdict.build, inputs.target, constraints, request):
         return Keep(inputs, inventory, verdict, constraints)
-    return Replace(inputs, "does-not-fit")
+    return Replace(_at_same_release(inputs, inventory, request), "does-not-fit")
 
 
 def assess_empty(target: Target, request: Request) -> Absent:
@@ -125,11 +134,6 @@ def fails_to_run(current: Keep, fault: str, request: Request) -> Replace:
     inventory, target = current.inventory, current.inputs.target
     restore = _restoring(current.fit.build.name, inventory, target, request)
     return Replace(resolver_input.for_environment(request, target, inventory, restore), "fails-to-run", fault)
-
-
-def wants_newest_torch(request: Request, build: Build) -> bool:
-    """`-U tqdm` moves torch too, but not one that could not be put back."""
-    return request.upgrade and (not build.is_foreign or request.is_bare or request.requirements.names_torch)
 
 
 def _why_replaced(current: Assessment, build: Build) -> tuple[str, str]:
@@ -152,7 +156,7 @@ def _check_foreign(current: Assessment, inventory: Inventory, request: Request) 
     build, torch = inventory.build, inventory.torch
     if not (build and torch and build.is_foreign) or not (isinstance(current, Keep) or inventory.is_own(torch)):
         return
-    if wants_newest_torch(request, build) or request.reinstall or current.inputs.target.is_explicit:
+    if request.upgrades_torch or request.reinstall or current.inputs.target.is_explicit:
         return
     problem, to_keep = _why_replaced(current, build)
     message = f"torch {build.label} is not a build of PyTorch's or AMD's, so it could not be put back; but {problem}."

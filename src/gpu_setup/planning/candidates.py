@@ -169,6 +169,15 @@ def _ranked(found: Sequence[Candidate], backends: list[Backend], inputs: Resolve
     return Candidates(constraints, Ranking(ranking.fits, rank.newest_first(rejected)), by_name)
 
 
+def _lacks_own_build(candidates: Candidates, inputs: ResolverInput) -> bool:
+    """Whether the build or release that the environment had would fit, and may be on the user's sources alone."""
+    unlisted = [rejection.build for rejection in candidates.ranking.rejected if rejection.kind == "not-listed"]
+    if any(build.name == inputs.preferred for build in unlisted):
+        return True
+    is_listed = any(fit.build.version == inputs.release for fit in candidates.ranking.fits)
+    return not is_listed and any(build.version == inputs.release for build in unlisted)
+
+
 def find_candidates(request: Request, inputs: ResolverInput, index: Index) -> Candidates:
     constraints, mirror = inputs.constraints(), inputs.mirror
     backends = _backends(constraints, request.channel)
@@ -184,7 +193,7 @@ def find_candidates(request: Request, inputs: ResolverInput, index: Index) -> Ca
         found += _from_vendors(backend, constraints, request, mirror, index)
     index.note_refusals()
     candidates = _ranked(found, backends, inputs, index)
-    if candidates.ranking.fits and not index.failures:
+    if candidates.ranking.fits and not index.failures and not _lacks_own_build(candidates, inputs):
         return candidates
 
     for failure in index.failures:

@@ -18,9 +18,8 @@ from gpu_setup.planning.stack.makers import is_of_flavour
 from gpu_setup.planning.vendor_resolver import VendorResolver
 from gpu_setup.selection.stack.judge import judge
 from gpu_setup.selection.stack.model import GpuPackage, Surroundings
-from gpu_setup.tasks import Task, parallel
+from gpu_setup.tasks import parallel
 
-_PATIENCE = 3.0
 _LISTED_PROJECT = re.compile(r">\s*([\w.-]*(?:torch|fbgemm|flash)[\w.-]*?)/?\s*</a>", re.I)
 """The index also has copies of a hundred general packages, whose pages are not worth fetching."""
 
@@ -64,7 +63,8 @@ def find(resolution: Resolution, solver: Solver) -> Followers:
     def fitting(name: str) -> list[Link]:
         try:
             return _fitting(name, resolution, source, solver)
-        except GpuSetupError:
+        except GpuSetupError as error:
+            solver.index.notice(f"{error.message} The pin may lack limits on the other projects of torch's index.")
             return []
 
     names = [entry.names for entry in stack.entries() if any(maker.kind == "torch" for maker in entry.makers)]
@@ -75,8 +75,3 @@ def find(resolution: Resolution, solver: Solver) -> Followers:
         tuple(f"{links[0].project}<={links[0].version.public}" for links in found),
         tuple(link.urls[-1] for links in (*found, *others) for link in links),
     )
-
-
-def followers_if_ready(search: Task[Followers]) -> Followers:
-    """The search runs beside the download, and is not worth holding an install up for."""
-    return search.result() if search.wait(_PATIENCE) else Followers()

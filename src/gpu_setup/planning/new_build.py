@@ -17,7 +17,7 @@ from gpu_setup.index.links import Link
 from gpu_setup.index.store import Store
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Build
-from gpu_setup.planning import shortcut, source_order, unavailable
+from gpu_setup.planning import source_order, unavailable
 from gpu_setup.planning.candidates import find_candidates
 from gpu_setup.planning.resolution import BuildPackage, EngineInput, Reason, Resolution
 from gpu_setup.planning.resolver_input import ResolverInput
@@ -38,7 +38,24 @@ _PATIENCE = 2.0
 
 
 def _reason(build: Build, inputs: ResolverInput) -> Reason:
-    return "restored" if build.name == inputs.preferred else "newest"
+    if build.name == inputs.preferred:
+        return "restored"
+    return "same-release" if numbers(build.version)[:2] == numbers(inputs.release or "")[:2] else "newest"
+
+
+def _in_order(fits: Sequence[Fit], inputs: ResolverInput) -> list[Fit]:
+    """The environment's own build, then its release, then another patch of that, and then the best."""
+    release, has_sound = numbers(inputs.release or ""), any(not fit.doubts for fit in fits)
+
+    def nearness(fit: Fit) -> tuple[bool, bool, bool]:
+        version, is_sound = numbers(fit.build.version), not (fit.doubts and has_sound)
+        return (
+            fit.build.name == inputs.preferred,
+            is_sound and version == release,
+            is_sound and version[:2] == release[:2],
+        )
+
+    return sorted(fits, key=nearness, reverse=True)
 
 
 def from_catalog(request: Request, inputs: ResolverInput) -> Resolution:
@@ -50,13 +67,14 @@ def from_catalog(request: Request, inputs: ResolverInput) -> Resolution:
     ranking = rank(builds, constraints)
     if not ranking.fits:
         raise refusal(ranking.rejected, constraints)
-    check_companions(ranking.fits[0].build, inputs.companions)
+    best = _in_order(ranking.fits, inputs)[0]
+    check_companions(best.build, inputs.companions)
     return Resolution(
         target=inputs.target,
         constraints=constraints,
         mirror=inputs.mirror,
-        fit=ranking.fits[0],
-        reason=_reason(ranking.fits[0].build, inputs),
+        fit=best,
+        reason=_reason(best.build, inputs),
         ranking=ranking,
         overridden=inputs.requirements.lifted or (),
         companions=inputs.companions,
@@ -102,20 +120,20 @@ def _preresolve_among(
 
 
 def _preresolve(
-    fits: Sequence[Fit], likeliest: Candidate, constraints: BuildConstraints, inputs: ResolverInput, solver: Solver
+    fits: Sequence[Fit], constraints: BuildConstraints, inputs: ResolverInput, solver: Solver
 ) -> Preresolution:
     """What any torch would allow is needed anyway, to tell what is held back, and mostly it can be had as it is."""
+    if _reason(fits[0].build, inputs) != "newest":
+        with contextlib.suppress(ResolutionError):
+            return solver.preresolve([fits[0].build])
     best_of_each_release = list({fit.build.version: fit.build for fit in reversed(fits)}.values())
     unhindered = None
     if solver.requirements.lifted is None:
-        unhindered = solver.preresolve_with_any_torch(best_of_each_release, shortcut.foreseen(likeliest.link, solver))
+        unhindered = solver.preresolve_with_any_torch(best_of_each_release)
     has_torch = inputs.survey is not None and inputs.survey.inventory.torch is not None
     if unhindered and not has_torch and any(map(unhindered.allows, best_of_each_release)):
-        preresolution = unhindered
-    else:
-        preresolution = _preresolve_among(best_of_each_release, unhindered, constraints, solver)
-    solver.on_preresolved(preresolution.packages)
-    return preresolution
+        return unhindered
+    return _preresolve_among(best_of_each_release, unhindered, constraints, solver)
 
 
 def _read_ahead(fit: Fit, candidate: Candidate, request: Request, inputs: ResolverInput, solver: Solver) -> None:
@@ -202,11 +220,9 @@ def _with_packages(
     )
     build_packages = vendor_resolver.resolve(candidate, {*inputs.companions, *preresolution.companions})
     given = EngineInput(constraints_of(build), tuple(_versions_to_hold(build, preresolution, inputs)))
-    others = shortcut.other_packages(preresolution, build_packages, build.label, given, inputs, solver)
-    if others is None:
-        absent = [package.link for name, package in build_packages.items() if name not in installed]
-        with _looking_up(absent, solver.index.store):
-            given, others = _with_numpy(build_packages, given, inputs, solver)
+    absent = [package.link for name, package in build_packages.items() if name not in installed]
+    with _looking_up(absent, solver.index.store):
+        given, others = _with_numpy(build_packages, given, inputs, solver)
     return replace(
         outline,
         companions=frozenset(build_packages) & frozenset(COMPANIONS),
@@ -245,7 +261,7 @@ def _ranking(remaining: Sequence[Fit], rejected: Sequence[Rejection], preresolut
 def _within_compromises(ranking: Ranking, inputs: ResolverInput) -> tuple[list[Fit], list[Rejection]]:
     """The builds to try, in order, and those not to."""
     remaining, rejected = [], list(ranking.rejected)
-    for fit in sorted(ranking.fits, key=lambda fit: fit.build.name != inputs.preferred):
+    for fit in _in_order(ranking.fits, inputs):
         if package := inputs.ruled_out_by(fit.build):
             rejected.append(Rejection(fit.build, "ruled-out-by-package", package=package))
         else:
@@ -265,9 +281,10 @@ def from_sources(request: Request, inputs: ResolverInput, solver: Solver) -> Res
             likeliest = candidates.by_name[remaining[0].build.name]
             reading = Task(partial(_read_ahead, remaining[0], likeliest, request, inputs, solver))
             try:
-                preresolution = _preresolve(remaining, likeliest, constraints, inputs, solver)
+                preresolution = _preresolve(remaining, constraints, inputs, solver)
             finally:
                 reading.wait(_PATIENCE)  # it may write to the work folder
+            solver.on_preresolved(preresolution.packages)
             allowed = [fit for fit in remaining if preresolution.allows(fit.build)]
         if not allowed:
             break

@@ -17,8 +17,6 @@ from gpu_setup.planning.resolver_input import ResolverInput
 from gpu_setup.tasks import Task, parallel, parallel_once_slow
 
 _AT_ONCE = 16
-_PATIENCE = 5.0
-"""Seconds to wait for the sizes of the files that the engine fetches."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ def _download_bytes(resolution: Resolution, store: Store) -> int:
     sizes = Task(lambda: sum(parallel_once_slow(size, of_engine, _AT_ONCE)))
     wheels = [package.link for package in resolution.to_fetch.values()]
     own = sum(parallel_once_slow(store.bytes_to_install, wheels, _AT_ONCE))
-    return own + (sizes.result() if sizes.wait(_PATIENCE) else 0)
+    return own + sizes.result()
 
 
 def of(resolution: Resolution, inputs: ResolverInput, store: Store) -> Preview:

@@ -20,7 +20,7 @@ from gpu_setup.selection.rank import Ranking
 from gpu_setup.selection.stack.model import Compromise, Conflict
 from gpu_setup.selection.target import Target
 
-Reason = Literal["newest", "restored", "installed", "installed-and-newest"]
+Reason = Literal["newest", "restored", "same-release", "installed", "installed-and-newest"]
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,9 @@ from gpu_setup.planning import (
     reuse,
     unavailable,
     unpin,
+    upgrading,
 )
-from gpu_setup.planning.assess import Assessment, Keep, check_replaceable, wants_newest_torch
+from gpu_setup.planning.assess import Assessment, Keep, check_replaceable
 from gpu_setup.planning.followers import Followers
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.planning.resolver_input import ResolverInput
@@ -49,7 +50,7 @@ def _kept_unless_outdone(kept: Resolution, newest: Resolution) -> Resolution:
 def _wants_newer(kept: Resolution, request: Request) -> bool:
     """On a card that the tables give up on, no other build can be chosen."""
     is_irreplaceable = kept.build.proven_on and not rank(known.builds(kept.build.platform), kept.constraints).fits
-    return wants_newest_torch(request, kept.build) and not kept.keeps_torch_untested and not is_irreplaceable
+    return request.upgrades_torch and not kept.keeps_torch_untested and not is_irreplaceable
 
 
 def _in_place_of_installed(request: Request, current: Keep, solver: Solver) -> Resolution:
@@ -68,6 +69,8 @@ def _starting_from_installed(request: Request, current: Keep, solver: Solver) ->
         return _in_place_of_installed(request, current, solver)
     if _wants_newer(kept, request):
         return _kept_unless_outdone(kept, new_build.from_sources(request, current.inputs, solver))
+    if request.requirements.upgrade and _may_give_way(current):
+        return upgrading.with_torch_if_needed(kept, request, current, solver)
     return kept
 
 

@@ -31,6 +31,8 @@ class ResolverInput:
     mirror: str | None
     preferred: str | None = None
     """A build to take, if it fits, in place of the newest."""
+    release: str | None = None
+    """A release to stay at, if one of its builds runs here. The environment's other packages were chosen for it."""
     installed: Build | None = None
     unlisted_builds: tuple[Build, ...] = ()
     """The installed one may serve a card that the catalog cannot: a nightly, or JetPack's."""

@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from gpu_setup import disk
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
-from gpu_setup.environment.distributions import Distribution, RecordEntry, record_hash
+from gpu_setup.environment.distributions import Distribution, RecordEntry
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.errors import NetworkError
 from gpu_setup.index.download import BAD_ZIP
@@ -70,7 +70,7 @@ def _is_of_wheel(package: Distribution, link: Link, store: Store) -> bool:
 
 def _has_its_hash(package: Distribution, entry: RecordEntry) -> bool:
     try:
-        return not entry.hash or record_hash(package.site / entry.path) == entry.hash
+        return not entry.has_changed(package.site / entry.path)
     except OSError:
         return False
 

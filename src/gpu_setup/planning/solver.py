@@ -37,8 +37,6 @@ class Preresolution:
     """What the other requirements come to when torch may be any of several releases."""
 
     packages: Mapping[str, ResolvedPackage] = field(default_factory=dict)
-    foreseen: tuple[str, ...] = ()
-    """Packages that were asked for besides, in any version, because the likeliest torch needs them."""
 
     @property
     def torch_release(self) -> str | None:
@@ -157,9 +155,7 @@ class Solver:
             stubs.write(folder, project, f"{version}+offered", [f"torch{_between(releases)}"])
         return folder
 
-    def preresolve(
-        self, builds: Sequence[Build], as_given: Mapping[str, str] | None = None, foreseen: tuple[str, ...] = ()
-    ) -> Preresolution:
+    def preresolve(self, builds: Sequence[Build], as_given: Mapping[str, str] | None = None) -> Preresolution:
         """torch is only constrained here, not required, so the user's packages get their newest versions first.
 
         `as_given` is as in EngineInput.
@@ -173,22 +169,20 @@ class Solver:
         while True:
             limit = ",".join([f"torch{_between(releases)}", *(f"!={release}" for release in sorted(excluded))])
             overrides = tuple(({"torch": limit, **{name: name for name in COMPANIONS}} | given).values())
-            limits = EngineInput(foreseen, (limit, *given.values()), overrides=overrides if self._overrides else ())
+            limits = EngineInput((), (limit, *given.values()), overrides=overrides if self._overrides else ())
             resolved = self._resolve(limits, (), stand_ins)
             if self._overrides:  # the packages then have no say in torch's release
                 resolved.pop("torch", None)
-            result = Preresolution({name: package for name, package in resolved.items() if name not in given}, foreseen)
+            result = Preresolution({name: package for name, package in resolved.items() if name not in given})
             if result.torch_release is None or result.torch_release in releases | excluded:
                 return result
             excluded.add(result.torch_release)  # a release that only the user's index has
 
-    def preresolve_with_any_torch(
-        self, builds: Sequence[Build], foreseen: tuple[str, ...] = ()
-    ) -> Preresolution | None:
+    def preresolve_with_any_torch(self, builds: Sequence[Build]) -> Preresolution | None:
         """As if every release ran on this machine; None when the requirements fail even then."""
         one_of_each_release = {build.version: build for build in (*known.builds(self.python.platform), *builds)}
         try:
-            answer = self.preresolve(list(one_of_each_release.values()), foreseen=foreseen)
+            answer = self.preresolve(list(one_of_each_release.values()))
         except GpuSetupError:
             return None
         self._unhindered.append((self.requirements, answer))
@@ -221,19 +215,6 @@ class Solver:
         if any(has_trait(name, "triton") for name in (*build_packages, *given.staying)):
             return {name: package for name, package in others.items() if not has_trait(name, "triton")}
         return others
-
-    def resolve_build_alone(
-        self, build_packages: Mapping[str, BuildPackage], beside: Mapping[str, ResolvedPackage]
-    ) -> dict[str, ResolvedPackage]:
-        """The build's general dependencies, at the versions that `beside` has of them."""
-        stand_ins = [
-            stubs.requirement(self.engine.work, name, own.version, map(without_marker, own.general_requirements))
-            for name, own in build_packages.items()
-        ]
-        constraints = [line.text for line in self.requirements.constraints]
-        constraints += [f"{name}=={package.version or 0}" for name, package in beside.items()]
-        resolved = self._resolve_once(stand_ins, constraints, None)
-        return {name: package for name, package in resolved.items() if name not in build_packages}
 
     def held_back(self, resolved: Mapping[str, ResolvedPackage], build: Build) -> tuple[HeldBack, ...]:
         """Packages that this build keeps below the version that they would otherwise get."""

@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 
 from gpu_setup import text
+from gpu_setup.catalog.packages import name_of
 from gpu_setup.doctor import examine, running, stack
 from gpu_setup.doctor.diagnose import can_try_gpus
 from gpu_setup.doctor.facts import Facts, Installed
@@ -38,6 +39,16 @@ def _packages_that_stay(current: Keep) -> set[str]:
     return set(current.inventory.by_name) - changing
 
 
+def _fault_of_build(inventory: Inventory) -> str | None:
+    """What a repair would mend, as a sentence."""
+    if damaged := damage.find_thoroughly(inventory):
+        return f"{damaged[0]}."
+    if moved := inventory.moved:
+        version = inventory.by_name[name_of(moved[0])].version
+        return f"it requires {moved[0].name}{moved[0].specifier}, and {version} is installed."
+    return None
+
+
 def try_installed(current: Keep, request: Request) -> Keep | Replace:
     """A torch whose files look whole may still be broken, and only running it shows that."""
     inventory, environment = current.inventory, current.inventory.environment
@@ -51,8 +62,8 @@ def try_installed(current: Keep, request: Request) -> Keep | Replace:
     verification = experiment.verify_and_explain(check, gpus.machine)
     if verification.failure:
         cause = running.cause(verification.failure, Facts(gpus, Installed(build=inventory.build), verification))
-        if running.may_be_damage(cause) and not inventory.outdated and (damaged := damage.find_thoroughly(inventory)):
-            return fails_to_run(current, f"{damaged[0]}.", request)
+        if running.may_be_damage(cause) and not inventory.outdated and (fault := _fault_of_build(inventory)):
+            return fails_to_run(current, fault, request)
         if cause.code == "companion-mismatch":
             return fails_to_run(current, cause.message, request)
     return replace(current, verification=verification)

@@ -61,6 +61,9 @@ def why(chosen: Fit, ranking: Ranking, constraints: BuildConstraints) -> tuple[s
         lines.append(f"This build needs NVIDIA driver {oldest_driver(build, selection.gpus, machine)} or later.")
     if build.basis == "unconfirmed":
         lines.append("This build is unconfirmed: its wheel does not say what it runs on, so verification decides.")
-    doubts = (*chosen.doubts, *doubts_under_wsl(selection.gpus, machine))
-    lines += [f"Beware: {wording.doubt(doubt)}." for doubt in doubts]
-    return tuple(dict.fromkeys(lines))
+    return tuple(lines)
+
+
+def doubts(chosen: Fit, constraints: BuildConstraints) -> tuple[str, ...]:
+    found = (*chosen.doubts, *doubts_under_wsl(constraints.selection.gpus, constraints.machine))
+    return tuple(dict.fromkeys(f"Beware: {wording.doubt(doubt)}." for doubt in found))

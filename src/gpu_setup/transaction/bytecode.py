@@ -40,7 +40,9 @@ class Precompiler:
     def _compile(self, site: Path) -> list[str]:
         """Returns the modules' paths; none unless all went well."""
         count = min(max(cores() - 1, 1), _MOST_PROCESSES)
-        argv = [str(self._environment.executable), "-I", "-S", child.script("precompile"), str(site), str(count)]
+        argv = child.command(
+            self._environment.executable, "-I", "-S", child.script("precompile"), str(site), str(count)
+        )
         runs = parallel(lambda share: process.run([*argv, str(share)], 300, cancel=self._cancel), range(count))
         return [path for run in runs for path in run.out.split()] if all(run.code == 0 for run in runs) else []
 
@@ -72,5 +74,5 @@ class Precompiler:
 
 def compile_all(site: Path, environment: Environment, cancel: threading.Event) -> None:
     """What UV_COMPILE_BYTECODE asks for. Some of torch's files are not meant to compile."""
-    argv = [str(environment.executable), "-I", "-m", "compileall", "-qq", "-j", str(cores()), str(site)]
+    argv = child.command(environment.executable, "-I", "-m", "compileall", "-qq", "-j", str(cores()), str(site))
     process.run(argv, 1800, cancel=cancel)

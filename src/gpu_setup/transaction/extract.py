@@ -17,6 +17,7 @@ from gpu_setup.index.arrival import Arrival
 from gpu_setup.index.download import Corrupt
 from gpu_setup.index.transfer import write_all
 from gpu_setup.index.unpacked import Member, make_folders
+from gpu_setup.index.zip_member import check_name
 from gpu_setup.tasks import cores, parallel
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -91,7 +92,7 @@ def _stored(file: BinaryIO, info: zipfile.ZipInfo) -> Iterator[bytes]:
     signature, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size))
     if signature != b"PK\3\4" or info.flag_bits & 1:
         raise zipfile.BadZipFile(info.filename)
-    file.seek(name_size + extra_size, os.SEEK_CUR)
+    check_name(info, file.read(name_size + extra_size)[:name_size])
     for done in range(0, info.compress_size, _READ):
         yield file.read(min(_READ, info.compress_size - done))
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpu_setup import disk, files
-from gpu_setup.environment.distributions import Distribution, record_hash
+from gpu_setup.environment.distributions import Distribution
 from gpu_setup.index.unpacked import with_execute_bits
 
 
@@ -40,7 +40,7 @@ def was_edited(package: Distribution) -> bool:
         path = disk.unlimited(package.absolute(entry.path))
         with contextlib.suppress(OSError):
             is_later = os.stat(path).st_mtime_ns > unpacked
-            if is_later and entry.hash.startswith("sha256=") and record_hash(Path(path)) != entry.hash:
+            if is_later and entry.has_changed(Path(path)):
                 return True
     return False
 

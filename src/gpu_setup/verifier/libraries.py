@@ -15,7 +15,9 @@ def reach(environment: Environment, installed: Iterable[str]) -> dict[str, tuple
     present = [library for library in LIBRARIES if library in words]
 
     def ask(library: str) -> tuple[bool, str]:
-        done = process.run([str(environment.executable), child.script("reach"), library], 60, environment.variables)
+        done = process.run(
+            child.command(environment.executable, child.script("reach"), library), 60, environment.variables
+        )
         answer = text.excerpt(done.out if done.code == 0 else done.err, 1)
         return done.code == 0, answer or done.ending
 

@@ -65,7 +65,9 @@ def cut_off(done: process.Completed, time_limit: float) -> tuple[CheckStatus, st
 
 def standby(environment: Environment) -> process.Command:
     """A child for a stage that is yet to be made. Meanwhile it loads what torch takes from Python itself."""
-    return process.Command([str(environment.executable), SCRIPT], {**environment.variables, **_NO_HOOK}, has_input=True)
+    return process.Command(
+        child.command(environment.executable, SCRIPT), {**environment.variables, **_NO_HOOK}, has_input=True
+    )
 
 
 def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
@@ -87,7 +89,7 @@ def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
         done = command.complete(job.time_limit, gate=job.is_staged_whole)
     else:
         variables = {**job.variables, **masks, **(_NO_HOOK if job.staged else {})}
-        argv = [str(job.executable), SCRIPT, json.dumps(order)]
+        argv = child.command(job.executable, SCRIPT, json.dumps(order))
         done = process.run(argv, job.time_limit, variables, gate=job.is_staged_whole)
     last = transcript.add(done.out)
     reached_the_end = transcript.facts.pop("ended", False)

@@ -162,7 +162,9 @@ def other_active_venv(reporter: Reporter, environment: Environment) -> None:
     active = environment.variables.get("VIRTUAL_ENV")
     if active and Path(active).resolve() != environment.prefix:
         flag = text.command(["--python", active])
-        reporter.notice(f"This is for {environment.prefix}, which holds gpu-setup. For the active venv, add: {flag}")
+        reporter.notice(
+            f"This is for {environment.prefix}, whose Python runs gpu-setup. For the active venv, add: {flag}"
+        )
 
 
 def activation(reporter: Reporter, environment: Environment) -> None:

@@ -55,6 +55,8 @@ class Plan:
     """Each package that comes, changes or goes; empty in an answer from the catalog alone."""
     download_bytes: int | None = None
     """At most, since the engine may have some files already."""
+    exit_code: int = 0
+    """Of a dry run: 1 if the install would be refused for an error among the findings, and 3 as in `InstallResult`."""
 
 
 def _reasons(resolution: Resolution, request: Request) -> tuple[str, ...]:
@@ -67,6 +69,8 @@ def _reasons(resolution: Resolution, request: Request) -> tuple[str, ...]:
         return explain.why(resolution.fit, resolution.ranking, resolution.constraints)
     if resolution.reason == "restored":
         return ("It is the build that this environment had; --upgrade moves on.",)
+    if resolution.reason == "same-release":
+        return ("It is the release that this environment had; --upgrade moves on.",)
     if resolution.reason == "installed-and-newest":
         return ("It is installed already, and no newer build fits.",)
     if resolution.build.proven_on:
@@ -114,6 +118,7 @@ def plan_of(resolution: Resolution, request: Request, environment: Environment, 
     build, recipe = resolution.build, recipe_of(resolution, request)
     builds_differently = any(not source.tree.uses_torch for source in resolution.source_packages.values())
     index_url = resolution.source.url if resolution.source else recipe.index_url
+    doubts = () if resolution.keeps_torch else explain.doubts(resolution.fit, resolution.constraints)
     return Plan(
         build=ChosenBuild(
             torch=build.label,
@@ -126,7 +131,7 @@ def plan_of(resolution: Resolution, request: Request, environment: Environment, 
         gpus=resolution.constraints.selection.gpus,
         environment=None if resolution.target.is_foreign else str(environment.prefix),
         keep=resolution.keeps_torch,
-        reasons=(*_reasons(resolution, request), *_reasons_of_stack(resolution)),
+        reasons=(*_reasons(resolution, request), *doubts, *_reasons_of_stack(resolution)),
         rejected=tuple(RejectedBuild(r.build.name, wording.rejection(r)) for r in resolution.ranking.rejected),
         packages=resolution.versions,
         variables=hook.wanted(resolution.fit, resolution.constraints).variables,
