@@ -1,9 +1,11 @@
 """The cache harms no file of the user's, carries nothing from one environment to the next, and stops no install."""
 
+import contextlib
 import hashlib
 import os
 import shutil
 import stat
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -12,6 +14,7 @@ import pytest
 from support import catalog, wheels
 from support.venvs import UNPRIVILEGED, Venv, cli, cli_json, not_on_windows, run
 
+import gpu_setup
 from gpu_setup import files, lock
 from gpu_setup.index import upkeep
 from gpu_setup.index.ledger import Ledger
@@ -171,14 +174,42 @@ def test_prune_spares_what_an_environment_has_or_was_used_lately(install, venv, 
     assert f"torch {NEW} (in an environment)" in cli("cache", "list").stdout
 
 
-def test_prune_leaves_an_entry_that_an_install_holds(tmp_path):
-    entry = files.folder(tmp_path / "gpu-setup-store/wheels" / KEY)
-    (entry / "download.part").write_text("x")
-    with lock.held(str(entry)):
-        age(tmp_path, 40)
-        assert [len(entries) for entries in upkeep.prune(tmp_path)] == [0, 1]
-    age(tmp_path, 40)
-    assert [len(entries) for entries in upkeep.prune(tmp_path)] == [1, 0]
+@pytest.mark.parametrize("command", ["clear", "prune"])
+def test_emptying_the_cache_waits_for_an_install(install, index, venv, tmp_path, command):
+    emptying = []
+
+    def start_emptying(handler):
+        if handler.command == "GET" and "/torch-" in handler.path and handler.path.endswith(".whl") and not emptying:
+            age(tmp_path / "cache", 40)
+            emptying.append(subprocess.Popen([*catalog.COMMAND, "cache", command], stderr=subprocess.PIPE, text=True))
+            emptying.append(emptying[0].stderr.readline())
+
+    index.intercept = start_emptying
+    install("bare-server")
+    with emptying[0] as process:
+        assert "Waiting" in emptying[1] and process.wait(60) == 0 and venv.torch() == NEW
+
+
+def test_a_wait_for_an_entry_is_told(install, call, index, venv, tmp_path):
+    install("bare-server")
+    entry = next(tmp_path.glob("cache/*/unpacked/*"))
+    with contextlib.ExitStack() as held:
+        held.enter_context(lock.held(str(entry)))
+        options = gpu_setup.Options(packages=["torch"], cpu=True, no_verify=True, python=Venv(tmp_path / "second"))
+        gpu_setup.install(options, lambda event: "Waiting" in event.message and held.close())
+    assert options.python.torch() == NEW
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_wheel_that_is_republished_unannounced_is_fetched_again(install, index, tmp_path, ranges):
+    index.hashes, index.ranges = False, ranges
+    for mark in "ab":
+        index.add("whl/cpu", wheels.torch(NEW, more={"torch/mark.txt": mark}))
+        venv = Venv(tmp_path / mark)
+        install("bare-server", python=venv, no_verify=True)
+        assert (venv.site / "torch/mark.txt").read_text() == mark
+    kept = list(tmp_path.glob("cache/*/unpacked/*/wheel.json"))
+    assert len(kept) == (2 if ranges else 0)
 
 
 def test_a_wheel_that_a_dry_run_had_to_fetch_is_told_of_and_not_kept_twice(plan, install, call, index, tmp_path):

@@ -50,7 +50,7 @@ def secure():
 
 def test_a_company_certificate(install, refused, venv, secure, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", f"{secure.url}/simple")
-    assert "certificate is not trusted" in refused("no-source", "bare-server", mirror=f"{secure.url}/whl").evidence
+    assert "certificate is not trusted" in refused("unreachable", "bare-server", mirror=f"{secure.url}/whl").message
     monkeypatch.setenv("PIP_CERT", os.path.abspath("ca.pem"))
     install("bare-server", mirror=f"{secure.url}/whl")
     assert venv.packages() == {"torch": NEW, "basics": "2.0"}
@@ -137,7 +137,7 @@ def test_a_package_on_an_index_that_is_not_trusted_is_not_just_called_missing(re
     Path("saved.crt").write_bytes(b"")
     monkeypatch.setenv("PIP_CERT", os.path.abspath("saved.crt"))
     monkeypatch.setenv("PIP_INDEX_URL", f"{secure.url}/simple")
-    assert "saved.crt holds no certificate" in refused("requirements-conflict", "bare-server", "plain").fix
+    assert "saved.crt holds no certificate" in refused("unreachable", "bare-server", "plain").message
 
 
 @pytest.mark.parametrize("given", ["ca.pem", "folder"])

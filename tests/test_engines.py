@@ -38,9 +38,23 @@ def test_the_layout_of_uvs_prose_does_not_matter(install, venv, altered_uv):
 @pytest.mark.parametrize(
     "report", ["", "[]", '{"packages": []}', '{"changes": [{"name": "plain", "action": "added"}]}']
 )
-def test_a_report_that_is_not_understood_is_an_error(refused, altered_uv, report):
+def test_a_report_that_is_not_understood_is_an_error_if_uv_was_asked_for(refused, altered_uv, report):
     altered_uv("--dry-run", Completed(0, report))
-    assert "not understood" in refused("engine-failed", "bare-server", "plain").evidence
+    assert "not understood" in refused("engine-failed", "bare-server", "plain", installer="uv").evidence
+
+
+def test_otherwise_pip_is_asked(install, call, venv, altered_uv):
+    altered_uv("--dry-run", Completed(0, '{"packages": []}'))
+    install("bare-server", "plain")
+    assert "Using pip" in call.said() and venv.packages()["plain"] == "1.0"
+
+
+def test_a_dependency_that_the_engine_leaves_out_is_noticed_before_the_swap(install, refused, index, altered_uv):
+    index.add("simple", wheels.wheel("tool", "1", requires=['plain; extra == "more"'], extras=["more"]))
+    index.add("simple", wheels.wheel("user", "1", requires=["tool[more]"]))
+    install("bare-server", "tool")
+    altered_uv("--dry-run", Completed(0, '{"changes": [{"name": "user", "version": "1", "action": "installed"}]}'))
+    assert "tool needs plain" in refused("install-incomplete", "bare-server", "user").message
 
 
 def test_a_resolution_that_leaves_out_a_requirement_is_an_error(install, refused, altered_uv):

@@ -13,6 +13,7 @@ from support.index import MODERN, closed_port, point_vendors_at
 from support.venvs import ABORTED, WINDOWS, Venv, codes, not_on_windows, pip_is_slow, run, split
 
 import gpu_setup
+from gpu_setup.engines import choose
 
 engines = pytest.mark.parametrize("installer", ["uv", "pip"])
 GPU_FAILS = "if device != 'cpu': raise WrongResult('off')"
@@ -320,8 +321,9 @@ def test_unreachable_vendor_falls_back_to_pips_sources_but_never_for_the_wrong_b
 
 
 @pip_is_slow
-def test_the_mirror_serves_everything_when_the_default_index_is_down(install, venv, monkeypatch, installer):
+def test_the_mirror_serves_everything_when_the_public_index_is_down(install, venv, monkeypatch, installer):
     monkeypatch.setenv("PIP_INDEX_URL", closed_port())
+    monkeypatch.setattr(choose, "default_index", lambda: os.environ["PIP_INDEX_URL"])
     install("bare-server", installer=installer)
     assert venv.packages() == {"torch": "2.16.0+cpu", "basics": "1.0"}
 

@@ -240,8 +240,8 @@ def test_a_companion_pinned_with_its_flavour_comes_from_the_default_index(plan):
 
 
 def test_an_index_that_is_down_is_no_spelling_mistake(refused):
-    error = refused("requirements-conflict", "bare-server", "ours", extra_index_url=f"{closed_port()}/simple")
-    assert "could not be reached" in error.fix
+    error = refused("unreachable", "bare-server", "ours", extra_index_url=f"{closed_port()}/simple")
+    assert "spelling" not in error.fix
 
 
 def test_a_package_that_does_not_build_is_named(index, refused):

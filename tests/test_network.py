@@ -18,14 +18,10 @@ from urllib3.exceptions import MaxRetryError
 from gpu_setup.api.export import export
 from gpu_setup.errors import NetworkError
 from gpu_setup.index import client, failures, listing
-from gpu_setup.index.cache import Cache
 from gpu_setup.index.client import Client
-from gpu_setup.index.index import Index as Sources
 from gpu_setup.index.page import Offers, Page
-from gpu_setup.index.sources import Access, SourceSettings
-from gpu_setup.index.store import Store
+from gpu_setup.index.sources import Access
 from gpu_setup.model import Python
-from gpu_setup.progress import Reporter
 
 NEW = "2.16.0+cpu"
 LINUX = Python("3.11", "linux_x86_64")
@@ -271,22 +267,6 @@ def test_a_login_given_for_https_is_never_sent_over_http(other):
     client.learn([other.url.replace("http://", "http://ann:secret@")])
     client.open(f"{other.url}/simple/").close()
     assert ["Authorization" in headers for *_, headers in other.log] == [False, True]
-
-
-def test_a_private_index_that_is_down_never_hands_its_names_to_the_public_one(refused, index, monkeypatch):
-    index.add("simple", wheels.wheel("internal", "99"))
-    monkeypatch.delenv("UV_NO_CONFIG")
-    Path("uv.toml").write_text(f'[[index]]\nurl = "{closed_port()}/private"\n')
-    refused("unreachable", "bare-server", "internal")
-
-
-@pytest.mark.parametrize(("kind", "stays"), [("uv_indexes", True), ("extra_index_urls", False)])
-def test_an_index_that_is_down_is_left_out_only_if_pip_would_skip_it(index, tmp_path, kind, stays):
-    down = f"{closed_port()}/private"
-    settings = SourceSettings(index_url=f"{index.url}/simple", **{kind: (down,)})
-    sources = Sources(settings, Store(Client(Access()), Cache(tmp_path, tmp_path), Reporter(None)), lambda: None)
-    assert sources.find_down_sources(LINUX)
-    assert (down in sources.engine_settings().urls) == stays
 
 
 def test_a_dropped_connection_is_tried_again_and_a_refused_one_is_not(other, caplog):

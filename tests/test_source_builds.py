@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import replay, wheels
 from support.binaries import ERROR_OF_2_8, library, needs_cc, package
-from support.venvs import codes, pip_is_slow, run
+from support.venvs import cli_json, codes, pip_is_slow, run
 
 import gpu_setup
 from gpu_setup.catalog.stack import Maker
@@ -180,3 +180,12 @@ def test_a_dry_run_builds_nothing_and_a_bundle_refuses(call, index, venv):
     assert call(gpu_setup.plan, "bare-server", "ext").packages["ext"] == "1" and not venv.torch()
     with pytest.raises(gpu_setup.ResolutionError, match="must be built against it"):
         call(lambda *a, **k: gpu_setup.download("bundle", *a, **k), "bare-server", "ext")
+
+
+def test_a_dry_run_exits_as_the_install_would(plan, index, venv):
+    Path("ext").mkdir()
+    Path("ext/setup.py").write_text("from torch.utils.cpp_extension import CUDAExtension\nCUDAExtension('x', [])\n")
+    found = plan("rtx-4080", "./ext")
+    assert (codes(found, "error"), found.exit_code) == (["compiler-missing"], 1)
+    assert plan("on-nouveau").exit_code == 3 and plan("rtx-4080").exit_code == 0
+    assert cli_json("install", "--dry-run", "--cpu", "--python", venv)["exit_code"] == 0

@@ -153,6 +153,13 @@ def test_a_malformed_wheel_changes_nothing(refused, index, more):
     refused("download-corrupt", "bare-server")
 
 
+@pytest.mark.parametrize("member", ["torch/lib/libtorch.so", "torch/version.py"])
+def test_nor_does_a_member_with_another_name_in_its_own_header(refused, index, member):
+    name, body = wheels.torch(NEW)
+    index.add("whl/cpu", (name, body.replace(member.encode(), member.upper().encode(), 1)))
+    refused("download-corrupt", "bare-server")
+
+
 def test_nor_does_a_script_that_leaves_its_folder(refused, index):
     index.add("whl/cpu", wheels.wheel("torch", NEW, script="../../../../out = torch:main"))
     assert "would leave the folder" in refused("download-corrupt", "bare-server").message

@@ -99,9 +99,12 @@ def test_nothing_is_staged_in_a_folder_for_its_owner_alone(install, venv, monkey
             private.append(path)
         mkdir(path, mode, **options)
 
+    renamed, rename = [], os.rename
     monkeypatch.setattr(os, "mkdir", noting)
+    monkeypatch.setattr(os, "rename", lambda source, target: renamed.append(source) or rename(source, target))
     install("rx-7900-xt", "plain", no_verify=True)
-    assert private == []
+    assert renamed and not [source for source in renamed for folder in private if folder in source]
+    private.clear()
     os.rmdir(tempfile.mkdtemp())
     assert private
 

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -115,6 +116,18 @@ def write_text(path: Path, text: str) -> None:
         disk.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_private(folder: Path, suffix: str, text: str) -> str:
+    """A new scratch file that only this user can read, since it may hold a login."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, suffix=suffix, delete=False) as file:
+        file.write(text)
+    return file.name
+
+
+def private_folder(parent: Path) -> Path:
+    """Like `write_private`, for what another program writes. Nothing in it may be moved into an environment."""
+    return Path(tempfile.mkdtemp(dir=parent))
 
 
 def folder(path: Path) -> Path:

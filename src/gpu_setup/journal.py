@@ -99,6 +99,8 @@ def _end(folder: str) -> None:
 def _read(folder: str) -> _Journal:
     journal = os.path.join(folder, JOURNAL)
     try:
+        if os.path.getsize(journal) == 0:  # a power cut, before it was written. Then nothing was to leave: see `_begin`
+            return _Journal([], None)
         with open(journal, encoding="utf-8") as file:
             data = json.load(file)
         if data["format"] != FORMAT:

@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from gpu_setup.variables import VARIABLE, as_written
+
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # People paste passwords with a raw "/" or "@" in them, so "user:" followed by anything but a port counts too.
@@ -16,7 +18,7 @@ _QUERY = re.compile(r"(://[^\s?]{1,4096})\?[^\s#'\"`]*[^\s#'\"`.,:;)]")
 
 def clean(text: str) -> str:
     """The text without terminal escapes, control characters, or credentials in URLs."""
-    text = _CONTROLS.sub("", _ESCAPES.sub("", text))
+    text = _CONTROLS.sub("", _ESCAPES.sub("", as_written(text)))
     return _QUERY.sub(r"\1?****", _USERINFO.sub("****@", text))
 
 
@@ -24,9 +26,21 @@ def without_userinfo(url: str) -> str:
     return _USERINFO.sub("", url)
 
 
+def _variables_of_login(login: re.Match[str]) -> str:
+    user, _, password = login[0].removesuffix("@").partition(":")
+    if VARIABLE.fullmatch(password):
+        return login[0]
+    return f"{user}@" if VARIABLE.fullmatch(user) else ""
+
+
+def _variables_of_query(url: re.Match[str]) -> str:
+    kept = [pair for pair in url[0][len(url[1]) + 1 :].split("&") if VARIABLE.search(pair)]
+    return f"{url[1]}?{'&'.join(kept)}" if kept else url[1]
+
+
 def without_secrets(text: str) -> str:
-    """Each URL in it without its user, password and query, for files that outlive the run."""
-    return _QUERY.sub(r"\1", without_userinfo(text))
+    """For files that outlive the run. Each URL keeps the user's ${VARIABLES}, and no other login or query."""
+    return _QUERY.sub(_variables_of_query, _USERINFO.sub(_variables_of_login, as_written(text)))
 
 
 def excerpt(text: str, lines: int = 8) -> str:

@@ -45,7 +45,7 @@ def with_rows(body, rows):
     return buffer.getvalue()
 
 
-def torch(name, targets=(), requires=(), behaviour="", ballast=0, suffix=True, tag=TAG, more=None):
+def torch(name, targets=(), requires=(), behaviour="", ballast=0, suffix=True, tag=TAG, more=None, extras=()):
     """`behaviour` is Python for standin_compute.py to run with `device` set; `ballast` is bytes of library."""
     version, _, flavour = name.partition("+")
     gencode = "".join(f"-gencode;arch=compute_{sm},code=sm_{sm};" for sm in targets if sm.isdecimal())
@@ -56,7 +56,7 @@ def torch(name, targets=(), requires=(), behaviour="", ballast=0, suffix=True, t
         "torch/lib/libtorch.so": random.Random(name).randbytes(ballast + 64),
         "torch/include/ATen/cuda/CUDAConfig.h": f'#define NVCC_FLAGS_EXTRA "{gencode}"\n',
     } | (more or {})
-    needs, extras = ["basics", *requires], []
+    needs, extras = ["basics", *requires], list(extras)
     for target in (target for target in targets if target.startswith("gfx")):
         if flavour.count(".") == 2:
             extras.append(f"device-{target}")

@@ -42,7 +42,7 @@ def download(
         announce.ignored_input(reporter, request)
 
         with (
-            scratch_folder() as work,
+            scratch_folder(reporter) as work,
             open_index(request, work, reporter) as index,
             open_engine_for_empty(request, environment, target, work, index) as engine,
         ):

@@ -32,7 +32,7 @@ from gpu_setup.selection.select import used_gpus
 from gpu_setup.selection.target import Target
 from gpu_setup.views import announce
 from gpu_setup.views.plan import ChosenBuild, plan_of
-from gpu_setup.views.recipe import cache_key, recipe_of
+from gpu_setup.views.recipe import cache_key, hashed_lines, recipe_of
 
 Format = Literal["requirements", "uv", "dockerfile", "docker-run", "cache-key", "pylock"]
 FORMATS: tuple[Format, ...] = get_args(Format)
@@ -76,18 +76,24 @@ def export(
         return Export(format, pip.requirements(resolved.recipe), (resolved.build,))
 
 
+def _names_files(format: Format, request: Request) -> bool:
+    return format == "pylock" or (format in ("requirements", "dockerfile") and request.requirements.has_hashes)
+
+
 def _from_sources_or_catalog(
     format: Format, request: Request, current: Assessment, index: Index, engine: Engine, host: Host
 ) -> Resolution:
-    if request.has_no_source and format == "pylock":
-        raise UsageError("usage", "A lock names files, which only the sources know.", "Leave out --offline.")
+    names_files = _names_files(format, request)
+    if request.has_no_source and names_files:
+        message = "A lock, or a file with hashes, names files, which only the sources know."
+        raise UsageError("usage", message, "Leave out --offline.")
     if request.has_no_source:
         return resolve_from_catalog(request, current)
     try:
         return resolve(request, current, index, engine, host)
     except (NetworkError, ResolutionError):
         # The text is for another machine, whose network may be better. A key or a lock has to be true of real files.
-        if format in ("cache-key", "pylock") or not index.listings.down:
+        if format == "cache-key" or names_files or not index.listings.down:
             raise
         index.notice("No index could confirm this; it comes from the catalog alone.")
         return resolve_from_catalog(request, current)
@@ -101,7 +107,7 @@ def _resolve(format: Format, options: Options, reporter: Reporter, host: Host) -
     request = replace(read_request(options, environment, target.python), portable=format in ("uv", "dockerfile"))
     announce.ignored_input(reporter, request)
     with (
-        scratch_folder() as work,
+        scratch_folder(reporter) as work,
         open_index(request, work, reporter) as index,
         open_engine_for_empty(request, environment, target, work, index) as engine,
     ):
@@ -109,10 +115,17 @@ def _resolve(format: Format, options: Options, reporter: Reporter, host: Host) -
         current = assess_empty(target, request)
         announce.assessment(reporter, current, environment)
         resolution = _from_sources_or_catalog(format, request, current, index, engine, host)
-        if format == "pylock":
+        locked = {}
+        if _names_files(format, request):
             check_complete(resolution, request.requirements)
-        locked = locking.packages(resolution, index) if format == "pylock" else {}
+            locked = locking.packages(resolution, request.requirements, index)
     plan, recipe = plan_of(resolution, request, environment), recipe_of(resolution, request)
+    if locked and format != "pylock":
+        recipe = replace(recipe, hashed=hashed_lines(locked, recipe, request))
+    if format == "uv" and request.requirements.has_hashes:
+        reporter.notice(
+            "pyproject.toml has no place for your hashes. `export pylock` and `export requirements` keep them."
+        )
     announce.build(reporter, plan)
     announce.beyond_recipe(reporter, resolution, plan, recipe, is_lock=format == "pylock")
     return _Resolved(resolution, recipe, plan.build, locked)

@@ -20,6 +20,7 @@ from gpu_setup.machine.host import Host
 from gpu_setup.model import Finding, Progress, Verification
 from gpu_setup.planning import candidates, preview
 from gpu_setup.planning.assess import Keep, assess, check_replaceable, take_inventory
+from gpu_setup.planning.completeness import check_staged
 from gpu_setup.planning.diff import diff
 from gpu_setup.planning.record import changed_files
 from gpu_setup.planning.refusals import check_buildable, check_gpu_requirement, check_neighbours, check_strict
@@ -123,6 +124,7 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
             plan = plan_of(resolution, request, environment, preview.of(resolution, current.inputs, index.store))
             announce.plan(reporter, plan)
             announce.reused(reporter, resolution)
+            announce.emptied(reporter, resolution, current)
             announce.yanked(reporter, resolution)
             followers = Task(lambda: find_followers(resolution, current, index, engine))
 
@@ -130,8 +132,9 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
             with stage_changes(changes, before, index, engine) as stage:
                 if changes.alters_packages and request.verify:
                     verification = verify_stage(stage, resolution, before, host, reporter, checker)
+                staged = as_it_will_be(stage, changes, before)
+                check_staged(before, staged, {package.name for package in stage.packages()}, resolution, request)
                 if request.strict:
-                    staged = as_it_will_be(stage, changes, before)
                     check_stage_strictly(staged, stage, resolution, request, verification)
                 files = changed_files(resolution, before, request, followers.result())
                 interrupted = until_done.enter_context(interrupts.postponed())

@@ -44,7 +44,7 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         request = read_request(options, environment, expected.python)
         announce.ignored_input(reporter, request)
 
-        work = opened.enter_context(scratch_folder())
+        work = opened.enter_context(scratch_folder(reporter))
         index = opened.enter_context(open_index(request, work, reporter))
         if expected.is_foreign:
             engine = opened.enter_context(open_engine_for_empty(request, environment, expected, work, index))
@@ -77,6 +77,7 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         result = plan_of(resolution, request, environment, foreseen)
         announce.plan(reporter, result)
         announce.reused(reporter, resolution)
+        announce.emptied(reporter, resolution, current)
         announce.yanked(reporter, resolution)
         announce.dry_run(reporter, request, environment, is_for_here=not (target.is_foreign or request.has_no_source))
         found = (*findings.foreseen(resolution, request), *obstacles, *result.findings)

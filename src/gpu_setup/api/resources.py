@@ -10,8 +10,8 @@ from pathlib import Path
 from gpu_setup.engines import choose, pip, uv
 from gpu_setup.engines.base import Engine
 from gpu_setup.engines.choose import EngineChoice
-from gpu_setup.engines.fallback import WithFallback
 from gpu_setup.engines.runner import Runner
+from gpu_setup.engines.supervised import Supervised
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.errors import from_os_error
 from gpu_setup.index import cache
@@ -39,15 +39,31 @@ def reporting(progress: Progress | None) -> Iterator[Reporter]:
         reporter.close()
 
 
+def _using_cache(reporter: Reporter) -> AbstractContextManager[None]:
+    return cache.in_use(lambda: reporter.notice("Waiting for another gpu-setup, which is emptying the cache."))
+
+
 @contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(reporter: Reporter) -> Iterator[Path]:
     """For a run that changes no environment."""
-    with tempfile.TemporaryDirectory(dir=cache.scratch_parent(), ignore_cleanup_errors=True) as folder:
+    with (
+        _using_cache(reporter),
+        tempfile.TemporaryDirectory(dir=cache.scratch_parent(), ignore_cleanup_errors=True) as folder,
+    ):
         yield Path(folder)
 
 
 @contextlib.contextmanager
 def open_index(request: Request, work: Path, reporter: Reporter) -> Iterator[Index]:
+    with (
+        contextlib.nullcontext() if request.sources.no_cache else _using_cache(reporter),
+        _open_index(request, work, reporter) as index,
+    ):
+        yield index
+
+
+@contextlib.contextmanager
+def _open_index(request: Request, work: Path, reporter: Reporter) -> Iterator[Index]:
     """Whatever still runs in the background is cancelled when the block ends."""
     spare = work / "cache"
     kept = Cache(spare, spare) if request.sources.no_cache else cache.lasting(spare)
@@ -59,7 +75,7 @@ def open_index(request: Request, work: Path, reporter: Reporter) -> Iterator[Ind
     expects_https = not request.sources.offline and any(not url or url.startswith("https:") for url in addresses)
     preparing = client.prepare_for_https() if expects_https else None
     try:
-        yield Index(request.sources, Store(client, kept, reporter), choose.default_index)
+        yield Index(request.sources, Store(client, kept, reporter), choose.default_index, request.mirror)
     finally:
         client.cancel.set()
         if preparing:
@@ -72,19 +88,14 @@ def _open_engine(
 ) -> Iterator[Engine]:
     store = index.store
 
-    def runner(chosen: EngineChoice) -> Runner:
-        return Runner(
+    def make(chosen: EngineChoice) -> Engine:
+        runner = Runner(
             chosen.name, environment, work, store.client.cancel, lambda: announce.engine(store.reporter, chosen)
         )
+        return uv.Uv(runner, empty_for) if chosen.name == "uv" else pip.Pip(runner, empty_for)
 
-    if choice.name == "pip":
-        yield pip.Pip(runner(choice), empty_for)
-        return
     with uv.leaving_no_lock_file(environment):
-        engine: Engine = uv.Uv(runner(choice), empty_for)
-        if choice.may_fall_back:
-            engine = WithFallback(engine, pip.Pip(runner(EngineChoice("pip", "certificate")), empty_for))
-        yield engine
+        yield Supervised(choice, make)
 
 
 def open_engine(request: Request, environment: Environment, work: Path, index: Index) -> AbstractContextManager[Engine]:

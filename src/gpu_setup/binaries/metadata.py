@@ -37,9 +37,13 @@ def applies(requirement: Requirement, markers: Mapping[str, str], extras: Collec
         return False
 
 
+def with_extras(name: str, extras: Collection[str]) -> str:
+    return f"{name}[{','.join(sorted(extras))}]" if extras else name
+
+
 def without_marker(requirement: Requirement) -> str:
-    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-    return f"{requirement.name}{extras}" + (f" @ {requirement.url}" if requirement.url else str(requirement.specifier))
+    source = f" @ {requirement.url}" if requirement.url else str(requirement.specifier)
+    return with_extras(requirement.name, requirement.extras) + source
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,11 @@ class Metadata:
         name = canonicalize_name(extra)
         named = (requirement for requirement, words in self._marked if name in words)
         return any(applies(found, markers, [extra]) and not applies(found, markers) for found in named)
+
+    @property
+    def of_extras(self) -> list[str]:
+        """The requirements that depend on an extra, with their markers."""
+        return [str(found) for found, words in self._marked if "extra" in words]
 
     @cached_property
     def _marked(self) -> list[tuple[Requirement, str]]:

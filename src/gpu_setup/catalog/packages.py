@@ -34,8 +34,10 @@ Trait = Literal[
     "device-kernels",
     # A companion that takes the same device-gfx extras as torch on AMD's index.
     "device-extras",
-    # Never taken from the user's index, where a placeholder or a stale copy sits on the name.
+    # When the build requires it, it is not taken from the user's index, where a placeholder or a stale copy may sit.
     "vendor-index-only",
+    # Likewise, whoever requires it: the name is the vendor's, and any other package of that name a stranger's.
+    "reserved",
     # The default index has the CUDA build, so other backends take it from their own index alone.
     "cuda-on-default-index",
     # No part of a build even when torch pins it exactly: the engine gets it from the user's index.
@@ -45,6 +47,10 @@ Trait = Literal[
 FLAVOUR = re.compile(r"cpu|xpu|cu\d{3,4}|rocm\d+(?:\.\d+)+")
 COMPANIONS = tuple(row["pattern"] for row in table("packages") if "companion" in row["traits"].split())
 TORCH_AND_COMPANIONS = ("torch", *COMPANIONS)
+RESERVED_NAMES = tuple(
+    row["pattern"] for row in table("packages") if "reserved" in row["traits"].split() and row["pattern"].isalnum()
+)
+"""Those that the table spells out."""
 IMPORTED_WITH_TORCH = ("numpy", *COMPANIONS)
 """Verification imports those of these that are installed; child/compute.py has the call that proves each."""
 HOOK_PROJECT = "gpu-setup-env"

@@ -1,5 +1,6 @@
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from datetime import date
 
 import click
@@ -10,6 +11,7 @@ from gpu_setup.cli.output import Output
 from gpu_setup.index import upkeep
 from gpu_setup.index.cache import default_folder
 from gpu_setup.index.upkeep import Entry, Kind
+from gpu_setup.progress import Reporter
 
 _UNNAMED: dict[Kind, str] = {
     "partial": "unfinished downloads",
@@ -92,6 +94,13 @@ def list_entries(output: Output) -> None:
     )
 
 
+def _alone(output: Output) -> AbstractContextManager[None]:
+    reporter = Reporter(output.progress)
+    return upkeep.alone_in(
+        default_folder(), lambda: reporter.notice("Waiting for a gpu-setup that is using the cache.")
+    )
+
+
 def _say_removed(output: Output, size: int, freed: int) -> None:
     if not output.quiet:
         output.line("Removed", f"{text.size(size)} from {default_folder()}")
@@ -103,7 +112,8 @@ def _say_removed(output: Output, size: int, freed: int) -> None:
 @flags.reporting
 def prune(output: Output) -> None:
     """Remove what no environment has and nothing has used for 30 days."""
-    removed, stuck = upkeep.prune(default_folder())
+    with _alone(output):
+        removed, stuck = upkeep.prune(default_folder())
     _say_removed(output, _size(removed), _unshared(removed))
     if not (removed or stuck or output.quiet):
         output.line(
@@ -120,7 +130,8 @@ def prune(output: Output) -> None:
 @flags.reporting
 def clear(output: Output) -> None:
     """Remove the downloads. Installed environments keep working."""
-    found, left = upkeep.clear(default_folder())
+    with _alone(output):
+        found, left = upkeep.clear(default_folder())
     freed = _unshared(found) - _unshared(left)
     _say_removed(output, _size(found) - _size(left), freed)
     if left and not output.quiet:

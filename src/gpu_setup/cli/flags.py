@@ -90,6 +90,7 @@ request = _together(
     option("--only-binary", metavar="NAMES", many=True, help="Never build these from source; :all: for any."),
     option("--no-binary", metavar="NAMES", many=True, help="Always build these from source."),
     option("--require-hashes", help="Install nothing that is not pinned with a hash."),
+    option("--no-require-hashes", help="Check the hashes that are given, and allow packages without one."),
     option(
         "-C",
         "--config-settings",

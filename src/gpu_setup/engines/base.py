@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gpu_setup.errors import InstallError, NetworkError
+from gpu_setup.errors import GpuSetupError, InstallError, NetworkError
 from gpu_setup.index.links import Link
-from gpu_setup.index.sources import SourceSettings
+from gpu_setup.index.sources import Source, SourceSettings
 from gpu_setup.model import EngineName
 
 
@@ -103,6 +103,15 @@ class UntrustedCertificate(NetworkError):
     """The engine refused a server's certificate."""
 
 
+class UnreadableReport(InstallError):
+    """The engine has resolved, and its answer is in a form that we do not know."""
+
+
+def is_unexplained(failure: GpuSetupError) -> bool:
+    """Whether it is of no kind that we know, as when a file in the engine's cache is damaged."""
+    return failure.code == "engine-failed" and not isinstance(failure, BuildFailure)
+
+
 class Engine(Protocol):
     @property
     def name(self) -> EngineName: ...
@@ -122,6 +131,9 @@ class Engine(Protocol):
 
     def locate(self, versions: Mapping[str, str], sources: SourceSettings) -> dict[str, ResolvedPackage]:
         """The same packages with their files."""
+
+    def can_read(self, source: Source, project: str, sources: SourceSettings) -> bool:
+        """Whether it gets that page of the source, or a plain answer that there is none."""
 
     def install(self, requirements: Sequence[ExactRequirement], prefix: Path, sources: SourceSettings) -> None:
         """Installs exactly these below `prefix`."""

@@ -9,15 +9,29 @@ from gpu_setup.errors import InstallError
 from gpu_setup.index.sources import SourceSettings
 from gpu_setup.model import EngineName
 
+Reason = Literal["foreign-target", "uv-unusable", "uv-broken", "pip-only-setting", "certificate", "report"]
+_EXPLANATIONS: dict[Reason, str] = {
+    "foreign-target": "Resolving with uv: pip cannot evaluate requirements for another platform or Python.",
+    "uv-unusable": "Using pip, because uv {detail} or later is not installed.",
+    "uv-broken": "Using pip, because uv does not start ({detail}).",
+    "certificate": "Trying pip, because uv refuses the certificate of a package source.",
+    "report": "Using pip, because this uv reports in a form that gpu-setup does not know.",
+    "pip-only-setting": "Using pip, because uv has no equal of pip's {detail}.",
+}
+
 
 @dataclass(frozen=True)
 class EngineChoice:
     name: EngineName
-    reason: Literal["foreign-target", "uv-unusable", "uv-broken", "pip-only-setting", "certificate"] | None = None
+    reason: Reason | None = None
     """Why it is not the one that was asked for, or the default."""
     detail: str = ""
     may_fall_back: bool = False
     """Whether pip may take over from uv."""
+
+    @property
+    def explanation(self) -> str:
+        return _EXPLANATIONS[self.reason].format(detail=self.detail) if self.reason else ""
 
 
 def for_this_python(asked: EngineName | None, sources: SourceSettings) -> EngineChoice:
@@ -30,8 +44,7 @@ def for_this_python(asked: EngineName | None, sources: SourceSettings) -> Engine
         return EngineChoice("pip", "uv-unusable", uv.OLDEST)
     if asked is None and sources.pip_only:
         return EngineChoice("pip", "pip-only-setting", sources.pip_only[0])
-    # pip would take the names on a private index of uv's from a public one too.
-    return EngineChoice("uv", may_fall_back=asked is None and not sources.uv_indexes)
+    return EngineChoice("uv", may_fall_back=asked is None)
 
 
 def for_another_python(asked: EngineName | None) -> EngineChoice:

@@ -25,10 +25,10 @@ from gpu_setup.engines.base import (
     build_flags,
     in_batches,
 )
-from gpu_setup.engines.runner import NO_TORCH, Runner
+from gpu_setup.engines.runner import NO_TORCH, NO_VERSION, Runner
 from gpu_setup.errors import InstallError
 from gpu_setup.index.links import Link, as_url
-from gpu_setup.index.sources import SourceSettings
+from gpu_setup.index.sources import Source, SourceSettings
 from gpu_setup.model import EngineName, Python
 from gpu_setup.text import numbers
 
@@ -130,13 +130,20 @@ class Pip:
     def _report(self, arguments: Sequence[str], sources: SourceSettings) -> dict[str, ResolvedPackage]:
         report = self._runner.write([])
         words = ["--dry-run", "--report", report, *arguments, *build_flags(sources)]
-        words += ["--src", str(files.new_folder(self.work))]  # even a dry run checks an editable repository out
+        words += ["--src", str(files.private_folder(self.work))]  # even a dry run checks an editable repository out
         variables = self._variables(sources) | {"PIP_BREAK_SYSTEM_PACKAGES": "1"}
         if "build-constraint" not in sources.pip_only:  # pip has had this setting since 25.3
             variables["PIP_BUILD_CONSTRAINT"] = as_url(self._runner.write([NO_TORCH]))
         self._runner.run([*self._pip, "install", *words, *_source_flags(sources)], variables, "resolving")
         entries = json.loads(Path(report).read_text("utf-8"))["install"]
         return {canonicalize_name(entry["metadata"]["name"]): _reported_package(entry) for entry in entries}
+
+    def can_read(self, source: Source, project: str, sources: SourceSettings) -> bool:
+        alone = sources.with_only(source)
+        words = ["-vv", "--dry-run", "--retries=0", project + NO_VERSION, *_source_flags(alone)]
+        variables = self._variables(alone) | {"PIP_BREAK_SYSTEM_PACKAGES": "1"}
+        output = self._runner.output_of([*self._pip, "install", *words], variables)
+        return "No matching distribution" in output and not re.search(r"Could not fetch URL(?!.*\b404 Client)", output)
 
     def _install_command(self, prefix: Path) -> list[str]:
         # Without --ignore-installed, pip would uninstall the environment's copy although it installs elsewhere.

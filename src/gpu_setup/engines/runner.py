@@ -1,19 +1,19 @@
 """Runs an engine's commands, and turns their failures into our errors."""
 
 import re
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_setup import process, text
+from gpu_setup import files, process, text
 from gpu_setup.engines.base import BuildFailure, UntrustedCertificate
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.errors import GpuSetupError, InstallError, NetworkError, ResolutionError, long_paths, no_space
 from gpu_setup.model import EngineName
 
 TIME_LIMIT = 4 * 3600.0  # a requirement may compile CUDA kernels
+_PATIENCE = 600.0
 _LONGEST_OUTPUT = 200_000
 
 # Neither engine has an exit code for each kind of failure, so the kind is read from its words. If those change, a
@@ -30,6 +30,8 @@ _BUILD = (
 _NAMED_BY_UV = r"Failed to (?:download and )?build `([^`]+)`"
 _NAMED_BY_PIP = r"(?m)^\s*(?:Collecting|Processing|Obtaining|Using cached|Downloading) (\S+)"
 _LACKS_TORCH = r"No module named .torch|torch==0\b"
+NO_VERSION = "==0.0.0.dev0"
+"""Asking for it makes an engine read a package's page, and fetch nothing."""
 NO_TORCH = "torch==0"
 """A constraint on build environments that no torch meets."""
 _CHATTER = (
@@ -47,9 +49,7 @@ class Runner:
 
     def write(self, lines: Iterable[object]) -> str:
         """A new scratch file that holds these lines."""
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self.work, suffix=".txt", delete=False) as file:
-            file.write(text.declared_utf8("".join(f"{line}\n" for line in lines)))
-        return file.name
+        return files.write_private(self.work, ".txt", text.declared_utf8("".join(f"{line}\n" for line in lines)))
 
     def variables(self) -> dict[str, str]:
         """The engine's temporary files go beside the stage, so that a small /tmp does not matter."""
@@ -67,6 +67,10 @@ class Runner:
         if done.code != 0:
             raise self._failure(done, doing)
         return done
+
+    def output_of(self, argv: Sequence[str], variables: Mapping[str, str]) -> str:
+        """For a command that is expected to fail."""
+        return process.run(argv, _PATIENCE, variables, self.cancel).text
 
     def failed(self, doing: str, evidence: str) -> InstallError:
         other = "pip" if self.name == "uv" else "uv"

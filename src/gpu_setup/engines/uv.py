@@ -4,26 +4,29 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
-from gpu_setup import disk, files, process, text
+from gpu_setup import disk, files, process, text, toml
 from gpu_setup.engines.base import (
     PLAINLY,
     BuildSetting,
     ExactRequirement,
     ResolvedPackage,
     Resolving,
+    UnreadableReport,
     build_flags,
     in_batches,
+    is_unexplained,
 )
-from gpu_setup.engines.runner import NO_TORCH, Runner
+from gpu_setup.engines.runner import NO_TORCH, NO_VERSION, Runner
 from gpu_setup.engines.uv_answers import locked_package, parse_report
+from gpu_setup.environment.distributions import scan
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.pythons import find_uv
 from gpu_setup.errors import GpuSetupError
 from gpu_setup.index.links import as_url
-from gpu_setup.index.sources import Access, SourceSettings
+from gpu_setup.index.sources import Access, Source, SourceSettings
 from gpu_setup.model import EngineName, Python
 from gpu_setup.text import numbers
 
@@ -128,6 +131,21 @@ def _access_variables(access: Access) -> dict[str, str]:
     return variables
 
 
+def _is_among(urls: Sequence[str], entry: str) -> bool:
+    """`entry` is an address, or NAME=ADDRESS. Logins do not count, since some come from other variables."""
+    return text.without_userinfo(re.sub(r"^[\w.-]+=", "", entry)) in map(text.without_userinfo, urls)
+
+
+def _config_without(urls: Sequence[str], config: str) -> str:
+    if not urls:
+        return config
+    table = files.parse_toml(config)
+    table["index"] = [index for index in table.get("index", ()) if not _is_among(urls, index["url"])]
+    for key in ("extra-index-url", "find-links"):
+        table[key] = [entry for entry in table.get(key, ()) if not _is_among(urls, entry)]
+    return toml.lines(table)
+
+
 class Uv:
     name: EngineName = "uv"
 
@@ -139,15 +157,21 @@ class Uv:
         self._config_file = cache(lambda content: runner.write([content]))
 
     def _run(self, argv: Sequence[str], variables: Mapping[str, str], doing: str) -> process.Completed:
-        """uv stops when it cannot write its cache, so it then gets one that lasts for this run."""
+        """uv stops when it cannot write its cache, or finds an empty file there. It then gets one for this run."""
         had_spare = bool(self._spare_cache)
         try:
             return self._runner.run(argv, {**variables, **self._spare_cache}, doing)
         except GpuSetupError as failure:
-            if had_spare or not re.search(_UNWRITABLE, failure.evidence):
+            may_be_cache = doing == "resolving" and is_unexplained(failure)
+            if had_spare or not (may_be_cache or re.search(_UNWRITABLE, failure.evidence)):
                 raise
         self._spare_cache = {"UV_CACHE_DIR": str(self.work / "uv-cache"), "UV_LINK_MODE": "copy"}
         return self._run(argv, variables, doing)
+
+    @cached_property
+    def _without_metadata(self) -> list[str]:
+        """uv fails at an installed package whose METADATA is empty, unless it is to replace that."""
+        return [package.name for package in scan(self._runner.environment.own_sites) if package.lacks_metadata]
 
     def _command(self, *words: str) -> list[str]:
         # Left alone, uv would download a Python when asked to resolve for another version.
@@ -159,15 +183,19 @@ class Uv:
         variables = {name: value for name, value in self._runner.variables().items() if name not in _DROPPED}
         variables["UV_REQUIRE_HASHES"] = "0"  # our stand-ins have none; planning/hash_mode.py enforces it
         if sources.uv_config is not None:
-            variables["UV_CONFIG_FILE"] = self._config_file(sources.uv_config)
+            variables["UV_CONFIG_FILE"] = self._config_file(_config_without(sources.passed_over, sources.uv_config))
+        for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL"):
+            entries = variables.pop(name, "").split()
+            if kept := [entry for entry in entries if not _is_among(sources.passed_over, entry)]:
+                variables[name] = " ".join(kept)
         if sources.index_url and not sources.index_is_uvs:
             variables.pop("UV_INDEX_URL", None)
             variables["UV_DEFAULT_INDEX"] = sources.index_url
         if sources.extra_index_urls:
             extra = [*variables.get("UV_EXTRA_INDEX_URL", "").split(), *sources.extra_index_urls]
             variables["UV_EXTRA_INDEX_URL"] = " ".join(extra)
-            if not sources.uv_indexes:  # pip's rule for pip's indexes; uv's own keep uv's safer one
-                variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
+            if not sources.keeps_order:
+                variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
         if sources.find_links:  # uv splits this at commas
             variables["UV_FIND_LINKS"] = ",".join(as_url(link).replace(",", "%2C") for link in sources.find_links)
         if sources.access.cert:  # uv would prefer an inherited SSL_CERT_FILE to our SSL_CERT_DIR
@@ -195,13 +223,23 @@ class Uv:
         words = ["--dry-run", "--break-system-packages", "--output-format=json", "-r", file, *flags]
         words += _as_arguments(line for line in how.afresh if line in requirements)
         words += [f"--upgrade-package={name}" for name in how.upgrade]
+        words += [f"--reinstall-package={name}" for name in self._without_metadata]
         words += [*_source_flags(sources), *_policy_flags(sources), *build_flags(sources)]
         done = self._run(self._command("pip", "install", *words), self._for_resolving(sources), "resolving")
         try:
             return parse_report(done.out, done.err)
         except ValueError as error:
             evidence = f"Its report is not understood: {error}\n{text.excerpt(done.out)}"
-            raise self._runner.failed("resolving", evidence.strip()) from None
+            failure = self._runner.failed("resolving", evidence.strip())
+            raise UnreadableReport(failure.code, failure.message, failure.fix, failure.evidence) from None
+
+    def can_read(self, source: Source, project: str, sources: SourceSettings) -> bool:
+        alone = sources.with_only(source)
+        words = ["--dry-run", "--break-system-packages", "--no-cache", project + NO_VERSION]
+        words += _source_flags(replace(alone, no_cache=False))
+        variables = self._variables(alone) | {"UV_HTTP_RETRIES": "0"}
+        output = self._runner.output_of(self._command("pip", "install", *words), variables)
+        return "No solution found" in output and not re.search(r"\b40[13]\s+(Unauthorized|Forbidden)", output)
 
     def locate(self, versions: Mapping[str, str], sources: SourceSettings) -> dict[str, ResolvedPackage]:
         file = self._runner.write(f"{name}=={version}" for name, version in versions.items())
@@ -211,7 +249,7 @@ class Uv:
         variables = self._for_resolving(sources)
         if python.platform.startswith("macos"):
             variables["MACOSX_DEPLOYMENT_TARGET"] = "{}.{}".format(*numbers(python.os_version or "15"), 0)
-        lock = files.new_folder(self.work) / "pylock.toml"
+        lock = files.private_folder(self.work) / "pylock.toml"
         words = [file, "-o", str(lock), "--no-header", *flags, *_source_flags(sources), *_policy_flags(sources)]
         words += build_flags(sources)
         words += ["--python-platform", _platform_triple(python), "--python-version", python.version]

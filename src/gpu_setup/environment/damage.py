@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from gpu_setup import disk
-from gpu_setup.catalog.packages import belongs_to_build, has_trait, name_of
+from gpu_setup.catalog.packages import GENERATED_PROJECTS, belongs_to_build, has_trait, name_of
 from gpu_setup.environment.distributions import Distribution, RecordEntry
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.tasks import parallel
@@ -51,6 +51,12 @@ def _broken_files(package: Distribution, inventory: Inventory) -> list[str]:
     return [f"{package.folder.name}/RECORD"] if should_have_one else []
 
 
+def _emptied_file(package: Distribution) -> str | None:
+    """Even among those that it can do without."""
+    path = package.emptied_file
+    return path if path and not has_trait(package.name, "stale-record") else None
+
+
 def _overwritten_file(ours: Distribution, other: Distribution) -> str | None:
     """A file that both packages claim, and that no longer is ours."""
     shared = {path for path in ours.paths & other.paths if not path.endswith("__init__.py")}
@@ -76,7 +82,7 @@ def _overwrites(inventory: Inventory) -> Iterator[str]:
 
 def _missing(inventory: Inventory) -> Iterator[str]:
     for package in inventory.build_packages.values():
-        for path in _broken_files(package, inventory):
+        for path in _broken_files(package, inventory) or filter(None, [_emptied_file(package)]):
             yield f"{path} is missing or cut short"
     for requirement in filter(belongs_to_build, inventory.missing):
         yield f"{name_of(requirement)} is not installed"
@@ -98,6 +104,24 @@ def find(inventory: Inventory) -> list[str]:
     if not inventory.build and not torch.is_editable:
         found.append("torch/version.py is unreadable")
     return list(dict.fromkeys(found))
+
+
+def _needed_by(roots: Collection[str], inventory: Inventory) -> list[Distribution]:
+    names = [name for name in roots if name in inventory.by_name]
+    for name in names:
+        required = dict.fromkeys(map(name_of, inventory.by_name[name].metadata.requires))
+        names += [other for other in required if other in inventory.by_name and other not in names]
+    return [inventory.by_name[name] for name in names]
+
+
+def emptied_packages(inventory: Inventory, roots: Collection[str]) -> dict[str, Distribution]:
+    """Those beside the build that have an empty file, among the `roots` and all that they may need."""
+    needed = _needed_by(roots, inventory)
+    if any(package.lacks_metadata for package in needed):  # then nothing tells what they need
+        needed = list(inventory.by_name.values())
+    ours = (package for package in needed if inventory.is_own(package) and not inventory.is_condas(package))
+    beside = (package for package in ours if package.name not in (*inventory.build_packages, *GENERATED_PROJECTS))
+    return {package.name: package for package in beside if package.emptied_file}
 
 
 def _difference(package: Distribution, entry: RecordEntry) -> str | None:

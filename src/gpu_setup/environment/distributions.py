@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from gpu_setup import files
+from gpu_setup import disk, files
 from gpu_setup.binaries import metadata
 from gpu_setup.binaries.metadata import Metadata
 from gpu_setup.index.hashes import ALGORITHMS
@@ -81,6 +81,30 @@ class Distribution:
         """A quick test before `metadata`, which is slow over hundreds of packages. It errs toward yes."""
         headers = self._headers.lower().replace("_", "-").replace(".", "-")
         return any(name in headers for name in names)
+
+    def _is_empty(self, path: str | Path) -> bool:
+        try:
+            return os.stat(disk.unlimited(path)).st_size == 0
+        except OSError:
+            return False
+
+    @property
+    def lacks_metadata(self) -> bool:
+        """Whether its METADATA or RECORD is there and empty, as a power cut leaves files that were not yet written."""
+        return self._is_empty(self.folder / "METADATA") or self._is_empty(self.folder / "RECORD")
+
+    @cached_property
+    def emptied_file(self) -> str | None:
+        """The first that is empty and should not be."""
+        if self.lacks_metadata:
+            return f"{self.folder.name}/{'RECORD' if self.read('METADATA') else 'METADATA'}"
+        filled = (entry for entry in self.record if entry.size not in ("", "0") and not entry.path.endswith(".pyc"))
+        return next((entry.path for entry in filled if self._is_empty(self.absolute(entry.path))), None)
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it was installed from a path or URL."""
+        return (self.folder / "direct_url.json").exists()
 
     @property
     def is_editable(self) -> bool:

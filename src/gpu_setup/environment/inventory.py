@@ -116,7 +116,7 @@ class Inventory:
         return self.is_own(package) and (package.installer == "conda" or has_record)
 
     @cached_property
-    def _build_requirements(self) -> list[Requirement]:
+    def build_requirements(self) -> list[Requirement]:
         """What torch, its companions, and the vendor packages under them require."""
         # Nothing records which extras were chosen, so a device extra counts when its package is there.
         devices = frozenset(f"device-{name.rpartition('-')[2]}" for name in self.by_name if "-device-" in name)
@@ -135,13 +135,13 @@ class Inventory:
     @cached_property
     def build_packages(self) -> dict[str, Distribution]:
         """torch, its companions and the vendor packages under them."""
-        names = [*TORCH_AND_COMPANIONS, *map(name_of, filter(belongs_to_build, self._build_requirements))]
+        names = [*TORCH_AND_COMPANIONS, *map(name_of, filter(belongs_to_build, self.build_requirements))]
         names += [name for name in self.by_name if has_trait(name, "device-kernels")]
         return {package.name: package for package in self._installed(names)}
 
     @property
     def _absent(self) -> list[Requirement]:
-        absent = [requirement for requirement in self._build_requirements if name_of(requirement) not in self.by_name]
+        absent = [requirement for requirement in self.build_requirements if name_of(requirement) not in self.by_name]
         if self.has_foreign_build:  # its GPU libraries are usually the system's
             return [requirement for requirement in absent if not belongs_to_build(requirement)]
         return absent
@@ -159,7 +159,7 @@ class Inventory:
     @property
     def unmet(self) -> list[Requirement]:
         """What the build requires, and has in another version."""
-        return [r for r in self._build_requirements if name_of(r) in self.by_name and not self.meets(r)]
+        return [r for r in self.build_requirements if name_of(r) in self.by_name and not self.meets(r)]
 
     @property
     def moved(self) -> list[Requirement]:

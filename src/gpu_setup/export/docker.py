@@ -7,6 +7,7 @@ from gpu_setup.export import pip
 from gpu_setup.export.recipe import Recipe
 from gpu_setup.model import Backend, Machine
 from gpu_setup.selection import containers
+from gpu_setup.variables import VARIABLE
 
 _SYSTEM_PACKAGES = {"rocm": "libatomic1 libquadmath0"}
 
@@ -26,7 +27,13 @@ def dockerfile(recipe: Recipe) -> str:
     variables = recipe.variables | ({"NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} if backend == "cuda" else {})
     lines += [f"ENV {name}={json.dumps(value)}" for name, value in variables.items()]
     wanted = [line for line in pip.requirements(recipe).splitlines() if not line.startswith("#")]
-    steps = ["RUN printf '%s\\n'", *(f"    {shlex.quote(line)}" for line in wanted)]
+    # pip fills the variables in. As secrets of the build, they stay out of the image and of its history.
+    secrets = list(dict.fromkeys(VARIABLE.findall("\n".join(wanted))))
+    if secrets:
+        flags = " ".join(f"--secret id={name}" for name in secrets)
+        lines = ["# syntax=docker/dockerfile:1", *lines, pip.comment(f"Build it with: docker build {flags} .")]
+    mounts = "".join(f"--mount=type=secret,id={name},env={name},required=true " for name in secrets)
+    steps = [f"RUN {mounts}printf '%s\\n'", *(f"    {shlex.quote(line)}" for line in wanted)]
     steps += ["  | python -m pip install --no-cache-dir -r /dev/stdin"]
     lines += [" \\\n".join(steps), 'RUN python -c "import torch; print(torch.__version__)"']
     return "\n".join(lines) + "\n"

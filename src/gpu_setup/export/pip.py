@@ -13,7 +13,7 @@ def comment(words: str) -> str:
 
 
 def _url(place: str) -> str:
-    return quote(text.without_secrets(place), safe="%/:=&?~+!,@[]\\")
+    return quote(text.without_secrets(place), safe="%/:=&?~+!,@[]\\${}")
 
 
 def _pages(parts: Sequence[Part]) -> list[str]:
@@ -60,9 +60,6 @@ def requirements(recipe: Recipe) -> str:
     else:
         lines += [f"--find-links {_url(page)}" for page in _pages(recipe.parts)]
     lines += [f"--find-links {_url(page)}" for page in _pages(recipe.beside) if page not in _pages(recipe.parts)]
-    lines += [
-        *(text.without_secrets(part.requirement) for part in (*recipe.parts, *recipe.beside)),
-        *recipe.constraints,
-        *map(text.without_secrets, recipe.others),
-    ]
+    unhashed = (*(part.requirement for part in (*recipe.parts, *recipe.beside)), *recipe.constraints, *recipe.others)
+    lines += map(text.without_secrets, (*recipe.options, *(recipe.hashed or unhashed)))
     return text.declared_utf8("\n".join(lines) + "\n")

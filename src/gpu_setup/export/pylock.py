@@ -15,7 +15,9 @@ from gpu_setup.index.links import Link
 def _path(path: Path) -> str:
     """The lock is taken to be saved in the working folder."""
     path = path.resolve()
-    return Path(os.path.relpath(path)).as_posix() if path.is_relative_to(Path.cwd().resolve()) else path.as_posix()
+    if path.is_relative_to(Path.cwd().resolve()):
+        path = Path(os.path.relpath(path))
+    return text.without_secrets(path.as_posix())
 
 
 def _file(link: Link) -> dict[str, object]:

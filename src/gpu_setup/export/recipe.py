@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from gpu_setup.binaries.metadata import with_extras
 from gpu_setup.catalog.packages import constraints_of
 from gpu_setup.model import Build, Python
 
@@ -16,10 +17,8 @@ class Part:
 
     @property
     def requirement(self) -> str:
-        if self.page and self.page.endswith(".whl"):
-            return f"{self.name} @ {self.page}"
-        extras = f"[{','.join(self.extras)}]" if self.extras else ""
-        return f"{self.name}{extras}=={self.version}"
+        source = f" @ {self.page}" if self.page and self.page.endswith(".whl") else f"=={self.version}"
+        return with_extras(self.name, self.extras) + source
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,10 @@ class Recipe:
     """False when made from the catalog alone, which does not know the vendor packages."""
     others: tuple[str, ...] = ()
     """The user's other requirements."""
+    options: tuple[str, ...] = ()
+    """The index options of the user's files, without which their private packages are not found."""
+    hashed: tuple[str, ...] = ()
+    """If the user gives hashes: every package, pinned and with its own. pip then takes no line without one."""
     beside: tuple[Part, ...] = ()
     """Packages beside the build that work with it only in this version, or from this listing."""
     builds_on_torch: bool = False

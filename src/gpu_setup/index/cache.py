@@ -6,16 +6,18 @@ import hashlib
 import os
 import stat
 import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gpu_setup import files
+from gpu_setup import files, lock
 from gpu_setup.tasks import Task
 
 STORE = "gpu-setup-store"
 """All that we write lies in this folder, since the one that the user names may hold their own files too."""
 TEMPORARY = "tmp"
+_THIS_RUN = "00000000"
 KEY = "[0-9a-f]" * 32
 
 
@@ -32,6 +34,11 @@ def default_folder() -> Path:
 
 def key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def key_for_this_run() -> str:
+    """For a file of which no later run could tell whether it is still the same. Nothing lasting is kept under it."""
+    return _THIS_RUN + os.urandom(12).hex()
 
 
 def _is_key(name: str) -> bool:
@@ -70,7 +77,8 @@ class Cache:
     def folder(self, part: str, *below: str) -> Path:
         """One that can be written."""
         shared = self.root.joinpath(part, *below)
-        return shared if _can_write(shared) else files.folder(self.spare.joinpath(part, *below))
+        may_last = not (below and below[0].startswith(_THIS_RUN))
+        return shared if may_last and _can_write(shared) else files.folder(self.spare.joinpath(part, *below))
 
     def entry(self, part: str, name: str) -> Path:
         """Like `folder`, for one whose files are rewritten in place."""
@@ -83,7 +91,7 @@ class Cache:
 
     def private(self, part: str, name: str) -> Path:
         """An entry of this user's alone, for files that no hash vouches for."""
-        folder = self.entry(part, f"{key(name)}-{user_id()}")
+        folder = self.entry(part, f"{name if name.startswith(_THIS_RUN) else key(name)}-{user_id()}")
         return folder if _is_owned_by(folder, user_id()) else files.folder(self.spare / part / folder.name)
 
     def trusted(self, part: str, name: str) -> list[Path]:
@@ -124,11 +132,21 @@ class Cache:
 
     def remember(self, name: str, text: str) -> None:
         with contextlib.suppress(PermissionError):  # a sticky folder keeps another user's note
-            files.write_text(self.folder("notes") / name, text)
+            folder = self.spare / "notes" if name.startswith(_THIS_RUN) else self.folder("notes")
+            files.write_text(folder / name, text)
 
 
 def lasting(spare: Path) -> Cache:
     return Cache(default_folder() / STORE, spare)
+
+
+@contextlib.contextmanager
+def in_use(waiting: Callable[[], None]) -> Iterator[None]:
+    """Keeps `cache clear` and `cache prune` waiting. The lock is on the folder above the store, which they leave."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # a cache that cannot be opened is not used either
+            stack.enter_context(lock.held(str(files.folder(default_folder())), waiting, shared=True))
+        yield
 
 
 def scratch_parent() -> Path | None:

@@ -30,12 +30,16 @@ def needs_file(pinned: Collection[str], sha256: str | None) -> bool:
     return bool(pinned) and f"sha256:{sha256}" not in pinned
 
 
+def mismatch(filename: str) -> InputError:
+    message = f"{filename} does not match its hash in the requirements."
+    return InputError("hash-mismatch", message, "Check the hashes, and that they are of the build for this machine.")
+
+
 def check(path: Path, pinned: Collection[str], sha256: str | None = None) -> tuple[str, ...]:
     """`sha256` is the file's, if that has been checked. Returns the hashes that it is now known to have."""
     known = {f"sha256:{sha256}"} if sha256 else set()
     if needs_file(pinned, sha256):
         known |= _digests(path, pinned)
     if pinned and known.isdisjoint(pinned):
-        message = f"{path.name} does not match its hash in the requirements."
-        raise InputError("hash-mismatch", message, "Check the hashes, and that they are of the build for this machine.")
+        raise mismatch(path.name)
     return tuple(sorted(known))

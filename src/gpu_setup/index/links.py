@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from packaging.tags import Tag
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 
@@ -54,6 +54,10 @@ class Link:
             project, version, _, tags = parse_wheel_filename(self.filename)
             return project, version, tags
         return (*parse_sdist_filename(self.filename), frozenset())
+
+    @property
+    def build_tag(self) -> BuildTag:
+        return parse_wheel_filename(self.filename)[2] if self.is_wheel and self.filename.count("-") > 4 else ()
 
     @property
     def project(self) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
@@ -45,6 +45,8 @@ class Listings:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.down: dict[str, NetworkError] = {}
+        self.login_pages: set[str] = set()
+        self.mirror_links_to_vendor = False
         self._links: dict[tuple[str, bool], Task[Offers | list[Link]]] = {}
         self._statuses: dict[str, int] = {}
         self._roots: set[str] = set()
@@ -80,6 +82,7 @@ class Listings:
             raise http_error(url, response.status_code)
         text = self.client.read(response, MAX_PAGE).decode("utf-8", "replace")
         if not re.search(r'\.whl|\.tar\.gz|"files"', text) and _LOGIN.search(text):
+            self.login_pages.add(url)
             message = f"{host_of(url)} answered with a login page, not a package listing."
             fix = "Sign in to the network, or put user:password@ in the URL or the host in ~/.netrc."
             raise NetworkError("login-required", message, fix)
@@ -93,11 +96,16 @@ class Listings:
         if path and FILE_NAME.fullmatch(path.name):
             return [from_path(path)] if path.is_file() else []
         page = self.page(listing.url)
-        return Offers(page, without_userinfo(listing.url), listing.mirror) if page else []
+        if page is None:
+            return []
+        offers = Offers(page, without_userinfo(listing.url), listing.mirror)
+        if listing.mirror and offers.links_to_vendor:
+            self.mirror_links_to_vendor = True
+        return offers
 
-    def provide(self, source: Source, links: Sequence[Link]) -> None:
+    def provide(self, source: Source, links: Callable[[], Sequence[Link]]) -> None:
         """Gives a flat source these files, in place of whatever lies at its address."""
-        self._links[source.url, True] = Task(lambda: list(links))
+        self._links[source.url, True] = Task(lambda: list(links()))
 
     def _read_once(self, listing: Source) -> Offers | list[Link]:
         key = (listing.url, listing.flat)

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from gpu_setup import serial
 from gpu_setup.index import tags
 from gpu_setup.index.links import Link
+from gpu_setup.index.vendors import is_vendors
 from gpu_setup.model import Python
 from gpu_setup.text import without_userinfo
 
@@ -82,6 +83,10 @@ class Offers:
     def __bool__(self) -> bool:
         """Whether there is a file for any platform."""
         return any(map(self._link, self._anchors))
+
+    @property
+    def links_to_vendor(self) -> bool:
+        return any(is_vendors(anchor.get("href") or "") for anchor in self._anchors)
 
     def links(self, python: Python) -> list[Link]:
         """All that this Python can install, and perhaps others."""

@@ -3,7 +3,6 @@
 import json
 import re
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -61,7 +60,7 @@ def _of_git(url: str, subfolder: str, work: Path, variables: Mapping[str, str]) 
     """Fetches one commit's list of files, and then only those that are read."""
     parts = urlsplit(url)
     path, _, revision = parts.path.partition("@")
-    folder = tempfile.mkdtemp(dir=work)
+    folder = str(files.private_folder(work))
     # As a setting, the address and its password do not show in `ps`.
     address = {"GIT_CONFIG_KEY_0": "remote.origin.url", "GIT_CONFIG_VALUE_0": url.partition(parts.path)[0] + path}
     variables = {**variables, **address, "GIT_CONFIG_COUNT": "1", "GIT_TERMINAL_PROMPT": "0"}

@@ -1,12 +1,14 @@
 """Where packages may come from, and how to get there."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from packaging.utils import canonicalize_name
 
-from gpu_setup.index.links import Link
+from gpu_setup.errors import GpuSetupError
+from gpu_setup.index.links import Link, local_path
+from gpu_setup.model import Python
 
 Policy = Literal["pre", "no-binary", "only-binary"]
 
@@ -46,6 +48,17 @@ class Locked:
     links: tuple[Link, ...]
     needs_builds: bool
     """Whether the indexes are still wanted, for the tools that build its source packages."""
+    python: Python
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where the user names a source."""
+
+    name: str
+    """Such as "PIP_INDEX_URL", or "--index-url in requirements.txt, line 1"."""
+    way_out: str = ""
+    """How to do without the source, where that is not to take it out of the setting."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,9 @@ class SourceSettings:
     access: Access = Access()
     no_cache: bool = False
     requires_hashes: bool = False
+    """Whether that is asked for, which covers torch's build too."""
+    hash_requires_hashes: bool = True
+    """Whether one hash in the requirements makes them required, as it does in pip."""
     link_mode: str | None = None
     """How uv gets files out of a cache."""
     uv_config: str | None = None
@@ -76,6 +92,24 @@ class SourceSettings:
     """Options that both engines take, with their values."""
     pip_only: tuple[str, ...] = ()
     """The names of settings that uv has no equal for."""
+    index_strategy: str | None = None
+    """uv's, if the user has set one."""
+    uv_overridden: frozenset[str] = frozenset()
+    """The packages on which, or of which, uv's settings replace the requirements."""
+    named_by: Mapping[str, Setting] = field(default_factory=dict)
+    """For each of `urls`."""
+    passed_over: tuple[str, ...] = ()
+    """Indexes that are down or that a mirror stands for, which uv must not find by itself either."""
+    stop: GpuSetupError | None = None
+    """Why indexes are withheld from the engine. It is raised if the engine cannot do without them."""
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether a package comes from the first index that has it, as in uv, or from the best of all, as in pip."""
+        return self.index_strategy != "unsafe-best-match" and bool(self.index_strategy or self.uv_indexes)
+
+    def setting_of(self, url: str) -> Setting:
+        return self.named_by.get(url, Setting("your settings"))
 
     @property
     def urls(self) -> list[str]:
@@ -104,10 +138,25 @@ class SourceSettings:
         """Without the find-links and extra indexes that fail the test."""
         return replace(
             self,
+            passed_over=(*self.passed_over, *(url for url in self.urls if not is_usable(url))),
             find_links=tuple(filter(is_usable, self.find_links)),
             extra_index_urls=tuple(filter(is_usable, self.extra_index_urls)),
             uv_indexes=tuple(filter(is_usable, self.uv_indexes)),
         )
+
+    def withholding_indexes(self, stop: GpuSetupError, but: str | None = None) -> "SourceSettings":
+        """What is left is installed, or in a folder of find-links, or on the index `but`."""
+        folders = tuple(location for location in self.find_links if local_path(location))
+        alone = replace(self, index_url=but, index_is_uvs=False, extra_index_urls=(), uv_indexes=())
+        return replace(alone, find_links=folders, no_index=but is None, stop=stop)
+
+    def with_only(self, source: Source) -> "SourceSettings":
+        others = tuple(url for url in self.urls if url != source.url)
+        bare = replace(self, index_is_uvs=False, extra_index_urls=(), uv_indexes=(), find_links=())
+        bare = replace(bare, passed_over=(*self.passed_over, *others))
+        if source.flat:
+            return replace(bare, find_links=(source.url,), no_index=True)
+        return replace(bare, index_url=source.url, no_index=False)
 
     def for_locked_files(self) -> "SourceSettings":
         """An index might offer another file of the same version. A lock's own page comes first among the find-links."""

@@ -62,6 +62,7 @@ class Store:
     def __init__(self, client: Client, folder: cache.Cache, reporter: Reporter) -> None:
         self.client, self.cache, self.reporter = client, folder, reporter
         self._remotes: dict[str, Remote] = {}
+        self._unvalidated: dict[str, str] = {}
         self.connections = Connections()
         self._checked: set[Path] = set()
         self._members: dict[Path, list[Member] | None] = {}
@@ -83,7 +84,23 @@ class Store:
         """A name that changes whenever the file's content may have."""
         if link.sha256:
             return link.sha256[:32]
-        return cache.key(link.urls[0], _stamp(link.path) if link.path else self.remote(link))
+        if link.path:
+            return cache.key(link.urls[0], _stamp(link.path))
+        remote = self.remote(link)
+        if remote.validator:
+            return cache.key(link.urls[0], remote)
+        if link.urls[0] not in self._unvalidated:
+            self._unvalidated.setdefault(link.urls[0], self._by_contents(link, remote))
+        return self._unvalidated[link.urls[0]]
+
+    def _by_contents(self, link: Link, remote: Remote) -> str:
+        """For a server that gives no hash, ETag or date. A wheel's directory has the CRC of each of its files."""
+        with contextlib.suppress(remote_zip.NoRange, *BAD_ZIP):
+            if link.is_wheel:
+                with remote_zip.open_zip(self.client, remote) as archive:
+                    members = [(info.filename, info.CRC, info.header_offset) for info in archive.infolist()]
+                return cache.key(link.urls[0], remote, members)
+        return cache.key_for_this_run()
 
     def _cached(self, link: Link, filename: str) -> Path | None:
         paths = (os.path.join(root, "wheels", self.identity(link), filename) for root in self.cache.roots)
@@ -155,6 +172,15 @@ class Store:
             self._checked.add(path)
         return path, result
 
+    def holding(self, entry: Path, link: Link) -> contextlib.AbstractContextManager[None]:
+        """Locks one of the link's entries in the cache."""
+
+        def waiting() -> None:
+            self.reporter.notice(f"Waiting for another gpu-setup, which is at work on {link.project} in the cache.")
+            self.client.pause(0)
+
+        return lock.held(str(entry), waiting)
+
     @contextlib.contextmanager
     def reading(
         self, link: Link, reader: Reader[T], rank: int = 0, allowance: Allowance | None = None
@@ -171,7 +197,7 @@ class Store:
             yield link.path, result
             return
         entry = self.cache.entry("wheels", self.identity(link))
-        with lock.held(str(entry), lambda: self.client.pause(0)):
+        with self.holding(entry, link):
             path, result = self._read_remote(link, entry, reader, rank, allowance)
             has_gap = not path.exists()
             if path.parent == entry and not has_gap:

@@ -66,5 +66,5 @@ def installable(links: Iterable[Link], python: Python) -> list[Link]:
     for link in links:
         places = [preference[tag] for tag in link.parts[2] if tag in preference] if link.is_wheel else [len(preference)]
         if places and allows(link.requires_python, python):
-            placed.append((link.version, -min(places), link))
-    return [link for *_, link in sorted(placed, key=lambda entry: entry[:2], reverse=True)]
+            placed.append((link.version, -min(places), link.build_tag, link))
+    return [link for *_, link in sorted(placed, key=lambda entry: entry[:3], reverse=True)]

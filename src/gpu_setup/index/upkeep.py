@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -40,10 +40,6 @@ class Entry:
     last_used: float
     is_in_use: bool
     """Whether an environment has it."""
-
-
-class _Busy(Exception):
-    pass
 
 
 def _of_first_layout(folder: Path) -> list[Path]:
@@ -108,18 +104,23 @@ def _is_stale(last_used: float) -> bool:
     return time.time() - last_used > UNUSED_DAYS * 86400
 
 
-def _remove_if_idle(entry: Entry) -> bool:
-    def give_up() -> None:
-        raise _Busy
-
+def _remove(entry: Entry) -> bool:
     try:
         if entry.path.is_dir():
-            with lock.held(str(entry.path), give_up):
-                Unpacked(entry.path).empty()  # its label goes first, so half a removal leaves nothing that looks whole
+            Unpacked(entry.path).empty()  # its label goes first, so half a removal leaves nothing that looks whole
         disk.remove_what_can_be(entry.path)
-    except (_Busy, OSError):
+    except OSError:
         return False
     return not entry.path.exists()
+
+
+@contextlib.contextmanager
+def alone_in(folder: Path, waiting: Callable[[], None]) -> Iterator[None]:
+    """Waits for the runs that use the cache, and keeps new ones waiting. `prune` and `clear` need that."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # there is no cache yet
+            stack.enter_context(lock.held(str(folder), waiting))
+        yield
 
 
 def prune(folder: Path) -> tuple[list[Entry], list[Entry]]:
@@ -133,7 +134,7 @@ def prune(folder: Path) -> tuple[list[Entry], list[Entry]]:
         for entry in found
         if entry.kind == "obsolete" and entry.path.parent.name != TEMPORARY and entry not in unwanted
     ]
-    outcomes = [(entry, _remove_if_idle(entry)) for entry in unwanted]
+    outcomes = [(entry, _remove(entry)) for entry in unwanted]
     return [entry for entry, is_gone in outcomes if is_gone], [entry for entry, is_gone in outcomes if not is_gone]
 
 
@@ -149,6 +150,6 @@ def clear(folder: Path) -> tuple[list[Entry], list[Entry]]:
         if not (left and os.name == "nt"):
             disk.remove(folder / STORE)
     except OSError as error:
-        fix = "Wait for running installs. If another user filled it, clear it as that user."
+        fix = "If another user filled it, clear it as that user."
         raise InputError("cache-unwritable", f"Cannot clear {folder}: {error.strerror}.", fix) from None
     return found, left

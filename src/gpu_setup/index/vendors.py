@@ -2,6 +2,7 @@
 
 import re
 
+from gpu_setup.errors import InputError
 from gpu_setup.text import without_userinfo
 
 _PYTORCH = re.compile(r"https?://download(-r2)?\.pytorch\.org/")
@@ -30,3 +31,8 @@ def mirrored(url: str, mirror: str | None) -> str:
     """The same address on the mirror, if it is PyTorch's."""
     path = path_below_pytorch(url)
     return f"{mirror.rstrip('/')}{path}" if mirror and path is not None else url
+
+
+def ruled_out_by_mirror(lock: str, url: str) -> InputError:
+    message = f"{lock} names {url}. --mirror rules that host out, and none of your sources has the file."
+    return InputError("lock-mismatch", message, "Give that file with --find-links, or leave out --mirror.")

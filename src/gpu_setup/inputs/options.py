@@ -80,6 +80,7 @@ class Options:
     unpin: bool = False
     system: bool = False
     venv: PathLike | None = None
+    no_require_hashes: bool = False
 
     def _respell(self) -> None:
         for name in _LISTS:
@@ -103,6 +104,8 @@ class Options:
         self._check_target_flags()
         if self.system and self.venv is not None:
             raise UsageError("usage", "--system and --venv name different environments.", "Give one.")
+        if self.require_hashes and self.no_require_hashes:
+            raise UsageError("usage", "--require-hashes and --no-require-hashes contradict each other.", "Give one.")
         for setting in self.config_settings:
             if "=" not in setting:
                 raise _bad_value(setting, "config_settings", "KEY=VALUE")

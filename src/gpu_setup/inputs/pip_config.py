@@ -11,6 +11,7 @@ from gpu_setup import files
 from gpu_setup.environment import old_pin
 from gpu_setup.environment.old_pin import PIP_FILE
 from gpu_setup.errors import InputError
+from gpu_setup.index.sources import Setting
 
 
 def is_on(value: str | None) -> bool:
@@ -58,13 +59,18 @@ def _files(prefix: Path | None, variables: Mapping[str, str]) -> list[Path]:
     return paths
 
 
-def values(prefix: Path | None, variables: Mapping[str, str]) -> dict[str, str]:
+def values(prefix: Path | None, variables: Mapping[str, str]) -> dict[str, tuple[str, Setting]]:
     """What `pip install` would be configured with: [install] beats [global], and variables beat both."""
-    parsers = [_read(path) for path in _files(prefix, variables)]
-    pairs = []
+    parsers = {path: _read(path) for path in _files(prefix, variables)}
+    found = []
     for section in ("global", "install"):
-        for parser in parsers:
-            if parser.has_section(section):
-                pairs += parser.items(section)
-    pairs += [(name.removeprefix("PIP_"), value) for name, value in variables.items() if name.startswith("PIP_")]
-    return {key.lower().replace("_", "-").removeprefix("--"): value for key, value in pairs if value}
+        for path, parser in parsers.items():
+            for key, value in parser.items(section) if parser.has_section(section) else ():
+                way_out = f"take it out of that file, or set PIP_CONFIG_FILE={os.devnull} for one run"
+                found.append((key, value, Setting(f"{key} in {path}", way_out)))
+    for name, value in variables.items():
+        if name.startswith("PIP_"):
+            found.append((name.removeprefix("PIP_"), value, Setting(name)))
+    return {
+        key.lower().replace("_", "-").removeprefix("--"): (value, setting) for key, value, setting in found if value
+    }

@@ -9,18 +9,21 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpu_setup import files
+from gpu_setup.binaries.metadata import holds
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import has_trait
 from gpu_setup.environment.interpreter import markers
-from gpu_setup.errors import InputError
+from gpu_setup.errors import InputError, UsageError
 from gpu_setup.index import hashes, tags
 from gpu_setup.index.links import Link
+from gpu_setup.inputs.requirements_file import expanded
 from gpu_setup.model import Python
-from gpu_setup.text import some
+from gpu_setup.text import series, some
 
 AGAIN = "Write a lock for this machine with `gpu-setup export pylock`, from the same requirements."
 _MEMBERSHIP = re.compile(r"""["']([\w.-]+)["']\s+(not\s+)?in\s+(extras|dependency_groups)""")
@@ -48,17 +51,21 @@ def _holds(marker: str, python: Python, chosen: Mapping[str, Collection[str]]) -
         is_in = canonicalize_name(found[1]) in map(canonicalize_name, chosen[found[3]])
         return "os_name != ''" if is_in != bool(found[2]) else "os_name == ''"
 
-    return Marker(_MEMBERSHIP.sub(decided, marker)).evaluate(markers(python))
+    return holds(Marker(_MEMBERSHIP.sub(decided, marker)), markers(python))
+
+
+def _allows(table: Mapping[str, Any], python: Python) -> bool:
+    return SpecifierSet(table.get("requires-python", "")).contains(python.version, prereleases=True)
 
 
 def _check_platform(content: Mapping[str, Any], path: Path, python: Python) -> None:
     here = f"Python {python.abi} on {python.platform}"
-    if not tags.allows(content.get("requires-python"), python):
+    if not _allows(content, python):
         raise InputError(
             "lock-mismatch", f"{path} is for Python {content['requires-python']}, and this is {here}.", AGAIN
         )
-    environments = content.get("environments", ())
-    if environments and not any(Marker(marker).evaluate(markers(python)) for marker in environments):
+    environments = content.get("environments")
+    if environments is not None and not any(holds(Marker(marker), markers(python)) for marker in environments):
         raise InputError(
             "lock-mismatch", f"{path} is for another platform than {here}.", AGAIN, "\n".join(environments)
         )
@@ -67,9 +74,66 @@ def _check_platform(content: Mapping[str, Any], path: Path, python: Python) -> N
 def _link(file: Mapping[str, Any], path: Path) -> Link:
     url = file.get("url") or (path.parent / file["path"]).resolve().as_uri()
     filename = file.get("name") or unquote(urlsplit(url).path).rpartition("/")[2]
-    if Path(filename).name != filename:
+    if re.search(r"[/\\]", filename):
         raise ValueError(f"{filename} is no file's name")
-    return Link(filename, (url,), file["hashes"].get("sha256"), page=str(path))
+    return Link(filename, (url,), file["hashes"].get("sha256"), page=url)
+
+
+def _check_entry(package: Mapping[str, Any], path: Path) -> None:
+    """What is installed must be what a reader of the lock takes the entry for."""
+    name, files_of_index = package["name"], [*package.get("wheels", ()), *filter(None, [package.get("sdist")])]
+    if bool(files_of_index) + sum(kind in package for kind in ("vcs", "directory", "archive")) != 1:
+        raise ValueError(f"{name} must have either wheels and an sdist, or one of vcs, directory and archive")
+    links = [_link(file, path) for file in files_of_index]
+    if "archive" in package and (archive := _link(package["archive"], path)).is_wheel:
+        links.append(archive)
+    for link in links:
+        if link.project != canonicalize_name(name):
+            raise ValueError(f"{link.filename} is not a file of {name}")
+        if "version" in package and link.version != Version(package["version"]):
+            raise ValueError(f"{link.filename} is not of version {package['version']}")
+
+
+def _selected(
+    content: Mapping[str, Any], path: Path, python: Python, chosen: Mapping[str, Collection[str]]
+) -> list[Mapping[str, Any]]:
+    """The entries that are for this machine, these extras and these groups."""
+    selected: dict[str, Mapping[str, Any]] = {}
+    for package in content["packages"]:
+        _check_entry(package, path)
+        if "marker" in package and not _holds(package["marker"], python, chosen):
+            continue
+        name = canonicalize_name(package["name"])
+        if not _allows(package, python):
+            message = f"{path} holds {name} for Python {package['requires-python']}, and this is {python.version}."
+            raise InputError("lock-mismatch", message, AGAIN)
+        if selected.setdefault(name, package) is not package:
+            raise ValueError(f"it has two entries for {name} that both apply here")
+    return list(selected.values())
+
+
+def _chosen(
+    content: Mapping[str, Any], path: Path, extras: Collection[str], groups: Collection[str]
+) -> dict[str, Collection[str]]:
+    default_groups = content.get("default-groups", ())
+    offers = (
+        ("extra", extras, content.get("extras", ())),
+        ("group", groups, [*content.get("dependency-groups", ()), *default_groups]),
+    )
+    for kind, asked, offered in offers:
+        for name in asked:
+            if canonicalize_name(name) not in map(canonicalize_name, offered):
+                raise UsageError("usage", f"{path} has no {kind} {name!r}.", f"It has {series(offered) or 'none'}.")
+    return {"extras": extras, "dependency_groups": groups or default_groups}
+
+
+def _with_variables(value: Any, variables: Mapping[str, str], key: str = "") -> Any:
+    """`export pylock` keeps a ${VARIABLE} that stood in an address."""
+    if isinstance(value, dict):
+        return {name: _with_variables(item, variables, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_variables(item, variables) for item in value]
+    return expanded(value, variables) if key in ("url", "path") else value
 
 
 def _hash_options(file: Mapping[str, Any]) -> str:
@@ -112,9 +176,7 @@ def _build_name(version: Version, python: Python) -> str:
 
 def _read(content: Mapping[str, Any], path: Path, python: Python, chosen: Mapping[str, Collection[str]]) -> Lock:
     links, lines, lacking = [], [], []
-    for package in content["packages"]:
-        if "marker" in package and not _holds(package["marker"], python, chosen):
-            continue
+    for package in _selected(content, path, python, chosen):
         if found := _best_file(package, path, python):
             links.append(found[0])
             lines.append(f"{found[0].project}=={found[0].version}{found[1]}")
@@ -133,14 +195,15 @@ def _read(content: Mapping[str, Any], path: Path, python: Python, chosen: Mappin
     return Lock(path, name, (*lines, f"torch=={name}"), tuple(links), needs_builds)
 
 
-def read(path: Path, python: Python, extras: Collection[str], groups: Collection[str]) -> Lock:
+def read(
+    path: Path, python: Python, extras: Collection[str], groups: Collection[str], variables: Mapping[str, str]
+) -> Lock:
     try:
         content = files.parse_toml(files.read_text(path, "requirements"))
         if content["lock-version"].partition(".")[0] != "1":
             raise InputError("requirements-invalid", f"{path} is a lock of a newer format.", "Upgrade gpu-setup.")
         _check_platform(content, path, python)
-        chosen = {"extras": extras, "dependency_groups": groups or content.get("default-groups", ())}
-        return _read(content, path, python, chosen)
+        return _read(_with_variables(content, variables), path, python, _chosen(content, path, extras, groups))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError("requirements-invalid", f"{path} is not a valid lock: {problem}.", "Write it again.") from None

@@ -47,6 +47,8 @@ class Pyproject:
 
     def _named(self, kind: str, name: str, table: Mapping[str, Any]) -> list[Any]:
         by_name = {canonicalize_name(key): value for key, value in table.items()}
+        if len(by_name) < len(table):
+            raise self._invalid(f"two {kind}s have the same name, since case and punctuation do not count")
         if canonicalize_name(name) not in by_name:
             near = difflib.get_close_matches(name, list(table), n=1)
             fix = f"Did you mean {near[0]}?" if near else f"It has {series(table) or 'none'}."
@@ -100,8 +102,8 @@ class Pyproject:
             raise self._invalid(problem, f"Move it to [dependency-groups], or run: poetry install --only {name}")
         found = []
         for entry in self._named("group", name, groups):
-            if isinstance(entry, dict) and "include-group" in entry:
-                found += self.group(str(entry["include-group"]), (*above, canonicalize_name(name)))
+            if isinstance(entry, dict) and list(entry) == ["include-group"] and isinstance(entry["include-group"], str):
+                found += self.group(entry["include-group"], (*above, canonicalize_name(name)))
             else:
                 found += self._expanded([entry], set())
         return found

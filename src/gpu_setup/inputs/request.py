@@ -4,19 +4,27 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Literal, cast
 
+from packaging.requirements import Requirement
+
+from gpu_setup.catalog.packages import RESERVED_NAMES
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.errors import InputError
 from gpu_setup.index import bundle
 from gpu_setup.index.links import local_path
 from gpu_setup.index.sources import Locked, SourceSettings
-from gpu_setup.index.vendors import is_vendor_index
+from gpu_setup.index.vendors import is_vendor_index, is_vendors, mirrored, ruled_out_by_mirror
 from gpu_setup.inputs import requirements, settings, wanted
 from gpu_setup.inputs.options import Options
+from gpu_setup.inputs.pylock import Lock
+from gpu_setup.inputs.requirement_line import RequirementLine
 from gpu_setup.inputs.requirements import Requirements
-from gpu_setup.inputs.requirements_file import local_source
+from gpu_setup.inputs.requirements_file import ParsedRequirements, local_source
 from gpu_setup.model import Channel, EngineName, Python
+
+HashMode = Literal["listed", "but-torch", "all"]
+"""Which packages need a hash: none but those that have one; all but torch's build and what only it needs; or all."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +35,7 @@ class Request:
     is_bare: bool
     """Whether nothing is named, not even torch."""
     unpin: bool
+    hash_mode: HashMode
     locked_torch: str | None
     """The build in the lock file that is being installed."""
     other_flags: tuple[str, ...]
@@ -109,16 +118,24 @@ def _source_options(options: Options) -> list[tuple[str, str]]:
         "no-binary": options.no_binary,
         "only-binary": options.only_binary,
     }
-    switches = {"pre": options.pre, "no-index": options.no_index, "require-hashes": options.require_hashes}
+    switches = {
+        "pre": options.pre,
+        "no-index": options.no_index,
+        "require-hashes": options.require_hashes,
+        "no-require-hashes": options.no_require_hashes,
+    }
     found = [(name, value) for name, values in lists.items() for value in values]
     return found + [(name, "") for name, is_on in switches.items() if is_on]
 
 
 def _sources(
-    sources: SourceSettings, options: Options, given: Sequence[tuple[str, str]], find_links: tuple[str, ...]
+    sources: SourceSettings, options: Options, given: Sequence[tuple[str, str]], parsed: ParsedRequirements
 ) -> SourceSettings:
-    for name, value in (*given, *(("find-links", url) for url in find_links)):
-        sources = settings.with_option(sources, name, value)
+    for name, value in given:
+        sources = settings.with_option(sources, name, value, parsed.origins.get(value))
+    # An engine would run a stranger's setup.py on such a name just to learn its requirements.
+    for name in sorted(set(RESERVED_NAMES) - {line.project for line in parsed.requirements if line.is_direct}):
+        sources = settings.with_option(sources, "only-binary", name)
     if options.is_bare and not sources.forbids_wheel("numpy"):
         sources = settings.with_option(sources, "only-binary", "numpy")  # it comes unasked, so it must not compile
     return replace(
@@ -129,18 +146,40 @@ def _sources(
     )
 
 
+def _hash_mode(sources: SourceSettings, parsed: ParsedRequirements) -> HashMode:
+    if sources.requires_hashes:
+        return "all"
+    return "but-torch" if parsed.has_hashes and sources.hash_requires_hashes and not sources.lock else "listed"
+
+
+def _through_mirror(line: RequirementLine, mirror: str | None, lock: Lock | None) -> RequirementLine:
+    """For a requirement that is an address. Another vendor's stays if the user has written it, and not a lock."""
+    if not (mirror and is_vendors(line.location)):
+        return line
+    address = mirrored(line.location, mirror)
+    if address == line.location and lock:
+        raise ruled_out_by_mirror(str(lock.path), address)
+    text = line.text.replace(line.location, address)
+    return replace(line, text=text, requirement=Requirement(text) if line.requirement else None)
+
+
 def read_request(options: Options, environment: Environment, python: Python) -> Request:
     """`python` is the target's, for which markers are evaluated. Bad input is refused here, before any change."""
     configuration = settings.read(environment.prefix, environment.variables)
-    lock = wanted.read_lock(options, python)
+    mirror = _checked_mirror(options.mirror) if options.mirror else None
+    lock = wanted.read_lock(options, python, environment.variables)
     parsed = wanted.read(options, configuration, environment, python, lock)
+    parsed = replace(parsed, requirements=tuple(_through_mirror(line, mirror, lock) for line in parsed.requirements))
     given = (*_source_options(options), *parsed.options)
     file_options = tuple((name, value) for name, value in given if not is_vendor_index(value))
     named_links = [os.fspath(link) for link in options.find_links]
     find_links = tuple(_checked_find_links(link) for link in named_links if not settings.is_vendor_listing(link))
     bundles = _read_bundles(find_links, options, python)
 
-    sources = _sources(configuration.sources, options, file_options, find_links)
+    sources = _sources(
+        configuration.sources, options, (*file_options, *(("find-links", url) for url in find_links)), parsed
+    )
+    sources = settings.through_mirror(sources, mirror)
     if options.offline and bundles:
         sources = replace(sources, find_links=find_links, no_index=True)
     if options.offline:
@@ -149,11 +188,12 @@ def read_request(options: Options, environment: Environment, python: Python) -> 
     if any(line.is_editable and local_source(line) is None for line in asked.others):
         sources = replace(sources, pip_only=(*sources.pip_only, "-e with a repository"))
     if lock:
-        sources = replace(sources, lock=Locked(str(lock.path), lock.links, lock.needs_builds))
+        sources = replace(sources, lock=Locked(str(lock.path), lock.links, lock.needs_builds, python))
     return Request(
         requirements=replace(asked, upgrade=options.upgrade and not lock, no_deps=options.no_deps or bool(lock)),
         is_bare=options.is_bare,
         unpin=options.unpin,
+        hash_mode=_hash_mode(sources, parsed),
         other_flags=options.pip_flags,
         notes=parsed.notes,
         locked_torch=lock.torch if lock else None,
@@ -165,7 +205,7 @@ def read_request(options: Options, environment: Environment, python: Python) -> 
             *filter(settings.is_vendor_listing, named_links),
         ),
         sources=sources,
-        mirror=_checked_mirror(options.mirror) if options.mirror else None,
+        mirror=mirror,
         find_links=find_links,
         bundles=bundles,
         channel=cast(Channel, options.channel),  # Options has checked both

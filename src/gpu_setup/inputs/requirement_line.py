@@ -89,6 +89,12 @@ class RequirementLine:
         return (self.requirement.url or "") if self.requirement else self._parts["location"]
 
     @property
+    def all_hashes(self) -> tuple[str, ...]:
+        """With the one at the end of its URL."""
+        in_url = re.findall(rf"[#&]({'|'.join(ALGORITHMS)})=([0-9a-f]+)", self.location)
+        return (*self.hashes, *(f"{algorithm}:{digest}" for algorithm, digest in in_url))
+
+    @property
     def is_editable(self) -> bool:
         return self.text.startswith("-e")
 

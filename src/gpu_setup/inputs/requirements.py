@@ -1,12 +1,12 @@
 """The user's requirements, sorted into what decides the torch build and what is left to the engine."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
 from gpu_setup.catalog.packages import COMPANIONS, GENERATED_PROJECTS, TORCH_AND_COMPANIONS, has_trait
-from gpu_setup.errors import ResolutionError
+from gpu_setup.errors import InputError, ResolutionError
 from gpu_setup.index import hashes
 from gpu_setup.index.links import Link
 from gpu_setup.inputs.requirement_line import RequirementLine
@@ -43,6 +43,15 @@ class Requirements:
     def other_names(self) -> frozenset[str]:
         return frozenset(line.name for line in self.others if line.name)
 
+    @property
+    def has_hashes(self) -> bool:
+        return bool(self.hashed) or any(line.hashes for line in self.others)
+
+    @property
+    def extras_of_ignored(self) -> dict[str, frozenset[str]]:
+        """A pin's version is the old build's, but its extras are wanted of the new build's package too."""
+        return {line.name: line.extras for line in self.ignored if line.name and line.extras}
+
     def config_settings(self, project: str) -> tuple[str, ...]:
         return tuple(setting for line in self.others if line.name == project for setting in line.config_settings)
 
@@ -61,7 +70,10 @@ class Requirements:
         return combined
 
     def hashes_for(self, project: str, version: str) -> tuple[str, ...]:
-        """Those that the user pins for this version."""
+        """Those that the user pins for this version, or for the path or URL that the package comes from."""
+        for direct in (*self.others, *self.constraints):
+            if direct.is_direct and direct.all_hashes and direct.project == project:
+                return direct.all_hashes
         line = self.hashed.get(project)
         if line and line.requirement and line.requirement.specifier.contains(version, prereleases=True):
             return line.hashes
@@ -105,6 +117,21 @@ def _extras(lines: list[RequirementLine]) -> dict[str, frozenset[str]]:
     return extras
 
 
+def _hashed(lines: list[RequirementLine]) -> dict[str, RequirementLine]:
+    """As in pip, a file must have one of the hashes of every line that names its package."""
+    hashed: dict[str, RequirementLine] = {}
+    for line in lines:
+        if not (line.name and line.hashes):
+            continue
+        first = hashed.setdefault(line.name, line)
+        shared = tuple(digest for digest in first.hashes if digest in line.hashes)
+        if not shared:
+            message = f"{first.origin} and {line.origin} give different hashes for {line.name}."
+            raise InputError("hash-mismatch", message, "Remove the one that is out of date.")
+        hashed[line.name] = replace(first, hashes=shared)
+    return hashed
+
+
 def sort(parsed: ParsedRequirements, *, is_frozen: bool = True) -> Requirements:
     """`is_frozen` is false for a lock, whose pins of vendor packages are meant."""
     wanted, constraints = list(parsed.requirements), list(parsed.constraints)
@@ -119,7 +146,7 @@ def sort(parsed: ParsedRequirements, *, is_frozen: bool = True) -> Requirements:
         extras=_extras(wanted),
         others=tuple(filter(is_for_engine, wanted)),
         constraints=tuple(filter(is_for_engine, constraints)),
-        hashed={line.name: line for line in lines if line.name and line.hashes},
+        hashed=_hashed(lines),
         ignored=ignored,
         names_torch=any(line.name == "torch" for line in wanted),
     )

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import IO, Literal
@@ -12,12 +12,12 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.requirements import Requirement
 
-from gpu_setup import files
+from gpu_setup import files, variables
 from gpu_setup.binaries.metadata import MeaninglessMarker, holds
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.errors import GpuSetupError, InputError, UsageError
 from gpu_setup.index.links import Link, local_path
-from gpu_setup.index.vendors import is_vendor_index
+from gpu_setup.index.vendors import is_vendor_index, is_vendors
 from gpu_setup.inputs import requirement_line
 from gpu_setup.inputs.requirement_line import BadLine, Origin, RequirementLine
 
@@ -38,6 +38,10 @@ class ParsedRequirements:
     """Source options found in the files, such as ("index-url", URL)."""
     notes: tuple[str, ...] = ()
     """What was passed over."""
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    """Where the value of each option stands."""
+    has_hashes: bool = False
+    """As in pip, a line counts even if it is for another platform."""
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -50,6 +54,15 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
             if joined := "".join(parts).replace("\u00a0", " ").replace("\u200b", "").strip():
                 yield number - len(parts) + 1, joined
             parts = []
+
+
+def expanded(line: str, values: Mapping[str, str]) -> str:
+    """With each ${VARIABLE} filled in. A vendor's public address holds no secret, though it may hold a flavour."""
+    for word in line.split() if "${" in line else ():
+        address = re.search(r"\w+://.*", variables.expand(word, values))
+        if address and not is_vendors(address[0]):
+            variables.remember(word, values)
+    return variables.expand(line, values)
 
 
 def _relative_to(file: str, location: str) -> str:
@@ -119,6 +132,8 @@ class Reader:
         self._variables, self._markers, self._fetch = variables, markers, fetch
         self._lines: dict[FileRole, list[RequirementLine]] = {"requirement": [], "constraint": []}
         self._options: list[tuple[str, str]] = []
+        self._origins: dict[str, Origin] = {}
+        self._has_hashes = False
         self._notes: list[str] = []
         self._problems: list[tuple[Origin, BadLine]] = []
         self._open_files: list[str] = []
@@ -130,7 +145,9 @@ class Reader:
         if self._problems:
             raise _error(self._problems)
         wanted, constraints = (tuple(self._lines[role]) for role in ("requirement", "constraint"))
-        return ParsedRequirements(wanted, constraints, tuple(self._options), tuple(self._notes))
+        return ParsedRequirements(
+            wanted, constraints, tuple(self._options), tuple(self._notes), self._origins, self._has_hashes
+        )
 
     def note(self, message: str) -> None:
         self._notes.append(message)
@@ -164,8 +181,7 @@ class Reader:
             if self._line_count > MAX_LINES or len(line) > MAX_LINE:
                 message = f"{name}, line {number}: past the limit of {MAX_LINES} lines of {MAX_LINE} characters."
                 raise InputError("requirements-invalid", message, "Check the file.")
-            line = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: self._variables.get(found[1]) or found[0], line)
-            self.add_line(line, Origin(name, number), role, file)
+            self.add_line(expanded(line, self._variables), Origin(name, number), role, file)
         self._open_files.pop()
 
     def _received(self, file: str) -> str:
@@ -188,9 +204,11 @@ class Reader:
             if parsed.requirement and not is_vendor_index(value):
                 self._notes.append(f"Ignoring --{name} in {origin}: as in pip, it needs a line of its own.")
             else:
+                self._origins[value] = origin
                 self._add_option(name, value, file, role)
 
     def _add(self, line: RequirementLine, role: FileRole) -> None:
+        self._has_hashes |= bool(line.hashes)
         try:
             if line.marker and not holds(line.marker, {**self._markers, "extra": ""}):
                 return

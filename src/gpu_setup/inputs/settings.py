@@ -9,11 +9,12 @@ from urllib.parse import urlsplit
 
 from gpu_setup.errors import InputError
 from gpu_setup.index.links import local_path
-from gpu_setup.index.sources import Access, Policy, SourceSettings
-from gpu_setup.index.vendors import is_vendor_index
+from gpu_setup.index.sources import Access, Policy, Setting, SourceSettings
+from gpu_setup.index.vendors import is_vendor_index, mirrored
 from gpu_setup.inputs import pip_config, uv_config
 from gpu_setup.inputs.pip_config import is_on
 
+_NAMING_SOURCES = ("index-url", "extra-index-url", "find-links")
 _PIP_ONLY = ("keyring-provider", "build-constraint", "config-settings", "uploaded-prior-to", "ignore-requires-python")
 _CERTIFICATE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _POLICIES: dict[str, Policy] = {"pre": "pre", "no-binary": "no-binary", "only-binary": "only-binary"}
@@ -77,7 +78,10 @@ def _policies(pip: Mapping[str, str]) -> tuple[tuple[Policy, str], ...]:
 
 def read(prefix: Path | None, variables: Mapping[str, str]) -> Configuration:
     """`prefix` is the environment's, which may have a pip.conf of its own."""
-    pip, uv = pip_config.values(prefix, variables), uv_config.read(variables)
+    of_pip, uv = pip_config.values(prefix, variables), uv_config.read(variables)
+    pip = {key: value for key, (value, _) in of_pip.items()}
+    naming = (of_pip[key] for key in _NAMING_SOURCES if key in of_pip)
+    named_by = {url: setting for urls, setting in naming for url in urls.split()} | uv.named_by
     index_url = uv.default_indexes[0] if uv.default_indexes else pip.get("index-url")
     sources = SourceSettings(
         index_url=_checked([index_url])[0] if index_url else None,
@@ -89,7 +93,11 @@ def read(prefix: Path | None, variables: Mapping[str, str]) -> Configuration:
         access=_access(pip, uv, variables),
         no_cache="no-cache-dir" in pip or is_on(variables.get("UV_NO_CACHE")),
         requires_hashes=is_on(pip.get("require-hashes")) or uv.requires_hashes,
+        hash_requires_hashes=not is_on(pip.get("no-require-hashes")),
         link_mode=uv.link_mode,
+        index_strategy=uv.index_strategy,
+        uv_overridden=frozenset(uv.overridden),
+        named_by=named_by,
         uv_config=uv.for_engine,
         policies=_policies(pip),
         pip_only=tuple(name for name in _PIP_ONLY if pip.get(name, "auto") not in ("auto", "disabled", "false", "0")),
@@ -98,8 +106,15 @@ def read(prefix: Path | None, variables: Mapping[str, str]) -> Configuration:
     return Configuration(sources, tuple(dict.fromkeys(constraint_files)))
 
 
-def with_option(sources: SourceSettings, name: str, value: str) -> SourceSettings:
+def with_option(sources: SourceSettings, name: str, value: str, origin: object = None) -> SourceSettings:
     """Applies one source option, as a requirements file or a flag gives it."""
+    if name in _NAMING_SOURCES:
+        setting = (
+            Setting(f"--{name} in {origin}", "remove that line")
+            if origin
+            else Setting(f"--{name}", "leave that option out")
+        )
+        sources = replace(sources, named_by={**sources.named_by, check_url(value, f"--{name}"): setting})
     if name == "index-url":
         return replace(sources, index_url=check_url(value, f"--{name}"), index_is_uvs=False)
     if name == "extra-index-url":
@@ -109,10 +124,27 @@ def with_option(sources: SourceSettings, name: str, value: str) -> SourceSetting
     if name == "no-index":
         return replace(sources, no_index=True)
     if name in ("require-hashes", "no-require-hashes"):
-        return replace(sources, requires_hashes=name == "require-hashes")
+        return replace(sources, requires_hashes=name == "require-hashes", hash_requires_hashes=False)
     if name == "trusted-host":
         hosts = (*sources.access.trusted_hosts, value)
         return replace(sources, access=replace(sources.access, trusted_hosts=hosts))
     if name in _POLICIES:
         return replace(sources, policies=(*sources.policies, (_POLICIES[name], value)))
     return sources
+
+
+def through_mirror(sources: SourceSettings, mirror: str | None) -> SourceSettings:
+    """With the mirror in place of PyTorch's index, wherever pip's or uv's settings name that."""
+    moved = {url: mirrored(url, mirror) for url in sources.urls if mirrored(url, mirror) != url}
+    if not moved:
+        return sources
+    extra = (*sources.extra_index_urls, *(url for url in sources.uv_indexes if url in moved))
+    return replace(
+        sources,
+        index_url=moved.get(sources.index_url or "", sources.index_url),
+        index_is_uvs=sources.index_is_uvs and sources.index_url not in moved,
+        extra_index_urls=tuple(moved.get(url, url) for url in extra),
+        uv_indexes=tuple(url for url in sources.uv_indexes if url not in moved),
+        find_links=tuple(moved.get(url, url) for url in sources.find_links),
+        passed_over=tuple(moved),
+    )

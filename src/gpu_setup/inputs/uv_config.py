@@ -10,7 +10,10 @@ from urllib.parse import quote
 
 from gpu_setup import files
 from gpu_setup.errors import InputError
+from gpu_setup.index.sources import Setting
 from gpu_setup.inputs import pip_config, uv_passed_on
+
+_NAMING_SOURCES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 
 
 @dataclass
@@ -24,8 +27,15 @@ class UvSettings:
     no_index: bool = False
     requires_hashes: bool = False
     link_mode: str | None = None
+    index_strategy: str | None = None
+    overridden: set[str] = field(default_factory=set)
+    named_by: dict[str, Setting] = field(default_factory=dict)
     for_engine: str | None = None
     """The files' settings as one file, without those that would upset an install of ours."""
+
+    @property
+    def locations(self) -> list[str]:
+        return [*self.extra_indexes, *self.default_indexes, *self.find_links]
 
 
 def _table_of_project() -> list[tuple[Path, dict[str, Any]]]:
@@ -62,6 +72,11 @@ def with_login(url: str, name: str, variables: Mapping[str, str]) -> str:
     return url.replace("://", f"://{user}:{password}@", 1)
 
 
+def _overridden_by_files(variables: Mapping[str, str]) -> set[str]:
+    paths = [*variables.get("UV_OVERRIDE", "").split(), *variables.get("UV_EXCLUDE", "").split()]
+    return {uv_passed_on.name_in(line) for path in paths for line in files.read_or_empty(Path(path)).splitlines()}
+
+
 def _from_variables(variables: Mapping[str, str]) -> UvSettings:
     def url_of(entry: str) -> str:
         named = re.fullmatch(r"([\w.-]+)=(.*)", entry)
@@ -69,7 +84,11 @@ def _from_variables(variables: Mapping[str, str]) -> UvSettings:
 
     defaults = [variables.get(name, "") for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL")]
     extras = [*variables.get("UV_INDEX", "").split(), *variables.get("UV_EXTRA_INDEX_URL", "").split()]
+    named_by = {url_of(entry): Setting(name) for name in _NAMING_SOURCES for entry in variables.get(name, "").split()}
     return UvSettings(
+        named_by=named_by,
+        index_strategy=variables.get("UV_INDEX_STRATEGY"),
+        overridden=_overridden_by_files(variables),
         default_indexes=[url_of(entry) for entry in defaults if entry],
         extra_indexes=[url_of(entry) for entry in extras],
         find_links=[entry for entry in variables.get("UV_FIND_LINKS", "").split(",") if entry],
@@ -100,6 +119,11 @@ def _add_section(sources: UvSettings, section: dict[str, Any], folder: Path, var
     if section.get("require-hashes"):
         sources.requires_hashes = True
     sources.link_mode = sources.link_mode or section.get("link-mode")
+    sources.index_strategy = sources.index_strategy or section.get("index-strategy")
+    for key in ("override-dependencies", "exclude-dependencies", "dependency-metadata"):
+        sources.overridden.update(map(uv_passed_on.name_in, section.get(key, ())))
+    for location in sources.locations:
+        sources.named_by.setdefault(location, Setting(f"uv's settings in {folder}"))
 
 
 def _merged(
@@ -126,4 +150,4 @@ def sources_of_project(variables: Mapping[str, str]) -> list[str]:
     if variables.get("UV_CONFIG_FILE") or pip_config.is_on(variables.get("UV_NO_CONFIG")):
         return []
     found = _merged(UvSettings(), _table_of_project(), variables)
-    return [*found.extra_indexes, *found.default_indexes, *found.find_links]
+    return found.locations

@@ -30,8 +30,10 @@ _OF_PIP_TABLE = ("no-build", "only-binary")
 """`uv pip` looks for these in [pip] alone, as it does for a `no-binary` that is a list."""
 
 
-def _is_of_build(requirement: object) -> bool:
-    return goes_with_torch(canonicalize_name(re.split(r"[^\w.-]", str(requirement).strip(), maxsplit=1)[0]))
+def name_in(entry: object) -> str:
+    """Of a requirement, or of a table that is about one package."""
+    named = entry.get("name", "") if isinstance(entry, dict) else entry
+    return canonicalize_name(re.split(r"[^\w.-]", str(named).strip(), maxsplit=1)[0])
 
 
 def usable(section: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -51,7 +53,7 @@ def usable(section: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         elif key in ("index-url", "cache-dir"):
             kept[key] = None if is_vendor_index(value) else absolute(value)
         elif key.endswith("-dependencies") and isinstance(value, list):
-            kept[key] = [requirement for requirement in value if not _is_of_build(requirement)]
+            kept[key] = [requirement for requirement in value if not goes_with_torch(name_in(requirement))]
     return kept
 
 

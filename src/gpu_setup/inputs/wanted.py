@@ -32,14 +32,14 @@ def _texts(paths: Sequence[PathLike]) -> list[str]:
     return [os.fspath(path) for path in paths]
 
 
-def read_lock(options: Options, python: Python) -> Lock | None:
+def read_lock(options: Options, python: Python, variables: Mapping[str, str]) -> Lock | None:
     locks = [file for file in _texts(options.requirements) if pylock.is_lock(file)]
     if not locks:
         return None
     if len(options.requirements) > 1 or options.packages or options.editable or options.unpin:
         message = f"{locks[0]} fixes every package, so it goes with no other requirement, and not with --unpin."
         raise UsageError("usage", message, "Install it by itself, and the rest afterwards.")
-    return pylock.read(Path(locks[0]), python, options.extra, options.group)
+    return pylock.read(Path(locks[0]), python, options.extra, options.group, variables)
 
 
 class _Collector:

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from gpu_setup import files, text
+from gpu_setup.binaries.metadata import with_extras
 from gpu_setup.engines.base import Engine
 from gpu_setup.errors import ResolutionError
 from gpu_setup.index import bundle, hashes, links, tags
 from gpu_setup.index.bundle import Manifest
 from gpu_setup.index.index import Index
 from gpu_setup.index.links import Link
-from gpu_setup.inputs.requirement_line import RequirementLine
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.planning.completeness import check_complete
 from gpu_setup.planning.resolution import Resolution
@@ -52,8 +52,10 @@ def _wheel(link: Link, resolution: Resolution, requirements: Requirements, index
     return built
 
 
-def _with_extras(line: RequirementLine) -> str:
-    return f"{line.name}[{','.join(sorted(line.extras))}]" if line.extras else line.name or ""
+def _torch_and_companions(resolution: Resolution, requirements: Requirements) -> list[str]:
+    """torch is implied, but its extras are not."""
+    extras = {name: requirements.extras.get(name, ()) for name in ("torch", *sorted(resolution.companions))}
+    return [with_extras(name, extras[name]) for name in extras if name != "torch" or extras[name]]
 
 
 def write_bundle(
@@ -73,8 +75,8 @@ def write_bundle(
         files=bundle.describe(wheels),
         gpus=tuple(dict.fromkeys(gpu.label for gpu in resolution.constraints.selection.gpus)),
         requirements=(
-            *sorted(resolution.companions),
-            *(_with_extras(line) for line in requirements.others if line.name),
+            *_torch_and_companions(resolution, requirements),
+            *(with_extras(line.name, line.extras) for line in requirements.others if line.name),
         ),
     )
     bundle.write(folder, manifest, wheels)

@@ -89,7 +89,8 @@ def diff(
             project for project, source in hooks.items() if source != hook.installed(site, project)
         ),
         hashes={name: asked.hashes_for(name, own.version) for name, own in own_wheels.items()},
-        requires_hashes=request.sources.requires_hashes,
+        requires_hashes=request.hash_mode != "listed",
+        requested=frozenset(resolution.chosen_wheels),
         may_link=request.installer != "pip" and request.sources.link_mode not in ("copy", "clone"),
         cache_is_suspect=isinstance(current, Replace) and current.reason in ("damaged", "fails-to-run", "reinstall"),
         precompile=request.verify,

@@ -37,7 +37,7 @@ def _fitting(name: str, resolution: Resolution, source: Source, solver: Solver) 
         resolver = VendorResolver(resolution.fit, solver.python, SourceOrder(build, (source,), index), solver, {})
         return resolver.fitting_companions(name, source, resolution.build_packages["torch"])
     around = Surroundings(build, resolution.constraints, is_outline=True)
-    links = index.listings.links(source, name, solver.python)
+    links = index.read(source, name, solver.python)
     links = [
         link for link in links if is_of_flavour(link, build) and SpecifierSet().contains(link.version, build.nightly)
     ]

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, constraints_of, has_trait, name_of
+from gpu_setup.binaries.metadata import with_extras
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, belongs_to_build, constraints_of, has_trait, name_of
 from gpu_setup.environment import mismatches
 from gpu_setup.environment.distributions import Distribution
+from gpu_setup.errors import ResolutionError
 from gpu_setup.inputs.request import Request
 from gpu_setup.planning import source_order
 from gpu_setup.planning.assess import Keep
@@ -72,17 +74,23 @@ def _more_requirements(current: Keep, adding: Mapping[str, BuildPackage]) -> lis
         requirements += inventory.outdated
     if adding or asked.others or mismatches.numpy_too_new(inventory):
         requirements += constraints_of(current.fit.build)
-    if extras := asked.extras["torch"]:
-        requirements.append(f"torch[{','.join(sorted(extras))}]")
+    for name, extras in asked.extras.items():
+        if extras and name not in adding:
+            requirements.append(with_extras(name, extras))
     return requirements
 
 
 def _pins(staying: Mapping[str, Distribution], current: Keep) -> tuple[str, ...]:
-    """An engine would move a runtime under torch for another framework's sake. Only the user may, by naming it."""
+    """An engine would break torch's requirements, and move a runtime under it, for another package's sake."""
     named = current.inputs.requirements.other_names
     held = [name for name in staying if name in TORCH_AND_COMPANIONS or has_trait(name, "runtime")]
     pins = [f"{name}=={staying[name].version}" for name in held if name not in named]
-    if triton := current.inventory.removed_triton:  # in case another package brings it back
+    inventory = current.inventory
+    met = (found for found in inventory.build_requirements if found.specifier and inventory.meets(found))
+    pins += [
+        f"{found.name}{found.specifier}" for found in met if name_of(found) in staying or not belongs_to_build(found)
+    ]
+    if triton := inventory.removed_triton:  # in case another package brings it back
         pins.append(f"{triton.name}{triton.specifier}")
     return tuple(pins)
 
@@ -98,6 +106,17 @@ def _as_given(staying: Mapping[str, Distribution], current: Keep) -> dict[str, s
     }
 
 
+def check_parts_asked_for(current: Keep, conflict: ResolutionError) -> None:
+    """Another version of a library under torch is no reason to replace torch, unless that is named too."""
+    inventory, asked = current.inventory, current.inputs.requirements
+    for line in () if asked.names_torch else asked.others:
+        package = inventory.build_packages.get(line.name or "")
+        if package and line.requirement and not inventory.meets(line.requirement):
+            message = f"{line.text} would break torch {current.fit.build.label}, which has {package.version} of it."
+            fix = "Leave it out, or name torch too, so that another build may be chosen."
+            raise ResolutionError("requirements-conflict", message, fix, conflict.evidence) from None
+
+
 def with_additions(request: Request, current: Keep, solver: Solver) -> Resolution:
     """Raises Unavailable or ResolutionError when the request cannot be met beside this torch."""
     build = current.fit.build
@@ -111,7 +130,8 @@ def with_additions(request: Request, current: Keep, solver: Solver) -> Resolutio
     companions = companions_to_install(current) | set(preresolution.companions)
     adding = _companion_packages(companions, current, preresolution, request, solver)
     staying = {name: package for name, package in current.inventory.build_packages.items() if name not in adding}
-    given = EngineInput(tuple(_more_requirements(current, adding)), _pins(staying, current), tuple(staying))
+    metadata = {name: package.metadata for name, package in staying.items()}
+    given = EngineInput(tuple(_more_requirements(current, adding)), _pins(staying, current), metadata)
     if given.requirements or adding or current.inputs.requirements.others:  # else the engine need not run
         given = replace(given, as_given=_as_given(staying, current))
     others = solver.resolve(adding, given, {})

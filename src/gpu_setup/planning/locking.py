@@ -7,9 +7,11 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from gpu_setup import files, process, text
 from gpu_setup.engines.base import Checkout, ResolvedPackage
 from gpu_setup.errors import ResolutionError
+from gpu_setup.index import hashes
 from gpu_setup.index.index import Index
 from gpu_setup.index.links import Link, from_path
 from gpu_setup.inputs.requirement_line import RequirementLine
+from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.inputs.requirements_file import local_source
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.tasks import parallel
@@ -39,8 +41,15 @@ def _of_line(line: RequirementLine, version: str | None) -> ResolvedPackage:
     return ResolvedPackage(version, None, Checkout(url, _commit(url, unquote(revision) or "HEAD"), subfolder))
 
 
-def packages(resolution: Resolution, index: Index) -> dict[str, ResolvedPackage]:
-    """A file whose index lists no hash is downloaded for it."""
+def _check_unnamed_archives(asked: Requirements, index: Index) -> None:
+    """The name of an sdist's file need not say which package it holds."""
+    for line in asked.others:
+        if line.all_hashes and line.project is None and (link := _of_line(line, None).link):
+            hashes.check(index.store.get(link), line.all_hashes)
+
+
+def packages(resolution: Resolution, asked: Requirements, index: Index) -> dict[str, ResolvedPackage]:
+    """A file is downloaded if its index lists no hash, or not the kind that the user gives."""
     found = {name: ResolvedPackage(own.version, own.origin) for name, own in resolution.own_packages.items()}
     for name, package in resolution.other_packages.items():
         source = resolution.source_packages.get(name)
@@ -51,9 +60,17 @@ def packages(resolution: Resolution, index: Index) -> dict[str, ResolvedPackage]
             "no-wheel", message, "Build it with `pip wheel`, and ask for it by name with --find-links."
         )
 
-    def hashed(package: ResolvedPackage) -> ResolvedPackage:
-        if package.link is None or package.link.sha256:
+    def hashed(name: str) -> ResolvedPackage:
+        package, link = found[name], found[name].link
+        if link is None:
             return package
-        return replace(package, link=replace(package.link, sha256=files.sha256(index.store.get(package.link))))
+        source = resolution.source_packages.get(name)
+        pinned = source.line.all_hashes if source and source.line else asked.hashes_for(name, package.version or "0")
+        if link.sha256 and not hashes.needs_file(pinned, link.sha256):
+            return package
+        path = index.store.get(link)
+        hashes.check(path, pinned)
+        return replace(package, link=replace(link, sha256=files.sha256(path)))
 
-    return dict(zip(found, parallel(hashed, found.values(), 4), strict=True))
+    _check_unnamed_archives(asked, index)
+    return dict(zip(found, parallel(hashed, found, 4), strict=True))

@@ -17,6 +17,7 @@ from gpu_setup.inputs.request import Request
 from gpu_setup.planning.followers import Followers
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.transaction import pin
+from gpu_setup.variables import VARIABLE
 
 
 def _likely_links(resolution: Resolution, inventory: Inventory) -> list[str]:
@@ -31,7 +32,7 @@ def _likely_links(resolution: Resolution, inventory: Inventory) -> list[str]:
 
 
 def _links(
-    resolution: Resolution, inventory: Inventory, previous: State | None, followers: Followers
+    resolution: Resolution, inventory: Inventory, request: Request, previous: State | None, followers: Followers
 ) -> tuple[str, ...]:
     links: list[str] = []
     if previous:
@@ -41,7 +42,7 @@ def _links(
     links += [package.origin.urls[-1] for package in resolution.build_packages.values()]
     links += followers.urls
     # No secret is stored, and without it pip would stop at such an address.
-    sources = (resolution.mirror or "", *(package.source.url for package in resolution.build_packages.values()))
+    sources = (resolution.mirror or "", *request.sources.urls)
     with_login = {host_of(url) for url in sources if text.without_userinfo(url) != url}
     return tuple(
         dict.fromkeys(url for url in links if text.without_secrets(url) == url and host_of(url) not in with_login)
@@ -70,13 +71,14 @@ def _new_state(resolution: Resolution, inventory: Inventory, request: Request, f
     conflicts = resolution.conflicts_in_play(request.requirements.other_names)
     in_vain = [f"{conflict.package.name}=={conflict.package.version}" for conflict in conflicts]
     mirror = resolution.mirror or (previous.mirror if previous else None)
+    mirror = text.without_secrets(mirror) if mirror else None
     return State(
         torch=resolution.build.name,
         declared=declared,
         gpus=gpus,
         pinned=_is_pinned(resolution, inventory, request, previous),
-        mirror=text.without_secrets(mirror) if mirror else None,
-        links=_links(resolution, inventory, previous, followers),
+        mirror=None if VARIABLE.search(mirror or "") else mirror,
+        links=_links(resolution, inventory, request, previous, followers),
         limits=previous.limits if previous else followers.limits,
         incurable=tuple(sorted({*(previous.incurable if previous else ()), *in_vain})),
     )

@@ -60,7 +60,7 @@ class EngineInput:
 
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
-    staying: tuple[str, ...] = ()
+    staying: Mapping[str, Metadata] = field(default_factory=dict)
     """The installed packages of the build that stay."""
     as_given: Mapping[str, str] = field(default_factory=dict)
     """The versions of those that the engine must neither look for nor complete."""

@@ -27,6 +27,7 @@ from gpu_setup.planning import (
 )
 from gpu_setup.planning.assess import Assessment, Keep, check_replaceable
 from gpu_setup.planning.followers import Followers
+from gpu_setup.planning.index_guard import IndexGuard, is_folder_of_links
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.planning.resolver_input import ResolverInput
 from gpu_setup.planning.solver import Solver
@@ -64,6 +65,7 @@ def _starting_from_installed(request: Request, current: Keep, solver: Solver) ->
         kept = kept_build.with_additions(request, current, solver)
     except ResolutionError as conflict:
         unavailable.check(conflict, solver)
+        kept_build.check_parts_asked_for(current, conflict)
         return _in_place_of_installed(request, current, solver)
     except Unavailable:
         return _in_place_of_installed(request, current, solver)
@@ -76,7 +78,9 @@ def _starting_from_installed(request: Request, current: Keep, solver: Solver) ->
 
 def _solver(inputs: ResolverInput, index: Index, engine: Engine) -> Solver:
     sources = SourcePackages(inputs, index, engine.work)
-    return Solver(engine, index, inputs.requirements, inputs.target.python, sources)
+    python = inputs.target.python
+    guard = IndexGuard(index, engine, python)
+    return Solver(engine, index, inputs.requirements, python, sources, guard, inputs.whole_packages, inputs.emptied)
 
 
 def _with_torch(request: Request, current: Assessment, solver: Solver) -> Resolution:
@@ -107,6 +111,13 @@ def _freedom(current: Assessment) -> Freedom:
     return Freedom(builds, frozenset())
 
 
+def _takes_from_users_indexes(resolution: Resolution) -> bool:
+    """Of the files that gpu-setup chooses itself. The engine's are seen to before it runs."""
+    sources = [package.source for package in resolution.to_fetch.values()]
+    sdists = [source.link for source in resolution.source_packages.values() if source.link]
+    return any(not (source.publisher or is_folder_of_links(source)) for source in sources) or bool(sdists)
+
+
 def resolve(request: Request, current: Assessment, index: Index, engine: Engine, host: Host) -> Resolution:
     index.store.reporter.status("Resolving")
     hash_mode.check_before_resolving(request)
@@ -119,14 +130,20 @@ def resolve(request: Request, current: Assessment, index: Index, engine: Engine,
         return _with_torch(request, replace(current, inputs=inputs), solver), solver
 
     try:
-        resolution = Search(resolve_with, examiner, Makers(request, plain), lambda: _freedom(current)).best()
+        resolution = Search(request, resolve_with, examiner, Makers(request, plain), lambda: _freedom(current)).best()
     except GpuSetupError as error:
         examiner.wait()  # it writes to the engine's folder, which is about to go
+        if error.code == "no-source":
+            plain.guard.raise_if_stopped()
         locked.check_fits(error, request, current.inputs)
         raise
-    hash_mode.check(resolution, request)
-    resolution = limiters.named(replace(resolution, files=examiner.files(resolution)), examiner)
-    return reuse.marked(resolution, examiner.survey.inventory if examiner.survey else None, request, index.store)
+    resolution = hash_mode.with_vouched_files(replace(resolution, files=examiner.files(resolution)), plain)
+    hash_mode.check(resolution, request, plain)
+    resolution = limiters.named(resolution, examiner)
+    resolution = reuse.marked(resolution, examiner.survey.inventory if examiner.survey else None, request, index.store)
+    if _takes_from_users_indexes(resolution):
+        plain.guard.raise_if_stopped()
+    return resolution
 
 
 def unpinned(request: Request, target: Target, inventory: Inventory | None, index: Index, engine: Engine) -> Request:

@@ -1,12 +1,14 @@
 """All that bears on the choice of a build, from the request, the target and the environment."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import name_of
+from gpu_setup.environment import damage
+from gpu_setup.environment.distributions import Distribution
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.request import Request
 from gpu_setup.inputs.requirement_line import Origin, RequirementLine
@@ -40,6 +42,14 @@ class ResolverInput:
     """The environment's packages; None where they play no part."""
     compromises: tuple[Compromise, ...] = ()
     adds_numpy: bool = False
+    emptied: Mapping[str, Distribution] = field(default_factory=dict)
+    """Installed packages that the request needs, and whose files a power cut has left empty."""
+
+    @property
+    def whole_packages(self) -> dict[str, str]:
+        """The versions of the other installed packages."""
+        installed = self.survey.inventory.by_name if self.survey else {}
+        return {name: package.version for name, package in installed.items() if name not in self.emptied}
 
     def making(self, compromises: Sequence[Compromise]) -> "ResolverInput":
         """The same, with the releases that these name held by constraints."""
@@ -91,6 +101,17 @@ def _pins_of_installed_packages(inventory: Inventory, requirements: Requirements
     return pins
 
 
+def _roots(request: Request, inventory: Inventory) -> set[str]:
+    """The installed packages that the request stands for. A folder does not say which package it holds."""
+    lines = request.requirements.others
+    roots = {*inventory.build_packages, *filter(None, (line.project for line in lines))}
+    if request.is_bare:
+        roots.add("numpy")
+    if any(line.project is None for line in lines):
+        roots.update(name for name, package in inventory.by_name.items() if package.is_direct)
+    return roots
+
+
 def for_environment(request: Request, target: Target, inventory: Inventory, restore: Restore | None) -> ResolverInput:
     check_platform(target)
     asked, build = request.requirements, inventory.build
@@ -104,5 +125,6 @@ def for_environment(request: Request, target: Target, inventory: Inventory, rest
         installed=build,
         unlisted_builds=(build,) if build and (build.targets or build.proven_on) and may_stay else (),
         survey=Survey(inventory),
+        emptied=damage.emptied_packages(inventory, _roots(request, inventory)),
         adds_numpy=_adds_numpy(request) and not (inventory.torch or inventory.torch_folder or restore),
     )

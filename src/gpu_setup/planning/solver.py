@@ -1,5 +1,6 @@
 """Has the engine resolve the user's other requirements, against stand-ins for torch that hold only metadata."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpu_setup import files
-from gpu_setup.binaries.metadata import without_marker
+from gpu_setup.binaries.metadata import with_extras, without_marker
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import (
     COMPANIONS,
@@ -21,14 +22,17 @@ from gpu_setup.catalog.packages import (
 )
 from gpu_setup.engines import stubs
 from gpu_setup.engines.base import PLAINLY, BuildFailure, Engine, ResolvedPackage, Resolving
+from gpu_setup.environment.distributions import Distribution
 from gpu_setup.errors import GpuSetupError, NetworkError, ResolutionError
 from gpu_setup.index.index import Index
 from gpu_setup.index.sources import Source
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.inputs.requirements_file import is_built_afresh
 from gpu_setup.model import Build, Python
+from gpu_setup.planning import best_files, healing, vendor_names
+from gpu_setup.planning.index_guard import IndexGuard
 from gpu_setup.planning.resolution import BuildPackage, EngineInput, HeldBack
-from gpu_setup.planning.source_packages import SourcePackages
+from gpu_setup.planning.source_packages import SourcePackages, named_in
 from gpu_setup.selection.reasons import Rejection
 
 
@@ -72,6 +76,11 @@ class Solver:
     requirements: Requirements
     python: Python
     source_packages: SourcePackages
+    guard: IndexGuard
+    installed: Mapping[str, str]
+    """The versions in the environment, but for the `emptied`."""
+    emptied: Mapping[str, Distribution]
+    wheels_only: bool = False
     torch_source: Source | None = None
     """Where the torch that is being tried comes from."""
     on_preresolved: Callable[[Mapping[str, ResolvedPackage]], None] = lambda packages: None
@@ -91,6 +100,8 @@ class Solver:
         sources = self.index.engine_settings(fallback_index(self.torch_source))
         stood_in_for = stubs.projects_in((*requirements, *constraints), self.engine.work)
         sources = sources.allowing_wheels((*TORCH_AND_COMPANIONS, *stood_in_for))
+        if self.wheels_only:
+            sources = replace(sources, policies=(("only-binary", ":all:"),))
         if stand_ins:
             sources = replace(sources, find_links=(*sources.find_links, str(stand_ins)))
         return self.engine.resolve(requirements, constraints, sources, how)
@@ -100,8 +111,9 @@ class Solver:
     ) -> dict[str, ResolvedPackage]:
         asked, sources = self.requirements, self.source_packages
         constraints = [*(line.text for line in asked.constraints), *given.constraints, *sources.constraints(provided)]
+        upgradable = sorted(name for name in asked.other_names if not has_trait(name, "reserved"))
         how = Resolving(
-            upgrade=tuple(sorted(asked.other_names)) if asked.upgrade else (),
+            upgrade=tuple(upgradable) if asked.upgrade else (),
             overrides=given.overrides,
             afresh=tuple(line.text for line in asked.others if is_built_afresh(line)),
         )
@@ -109,39 +121,77 @@ class Solver:
             return self._resolve_once(
                 [*given.requirements, *sources.requirements(provided)], constraints, stand_ins, how
             )
-        # torch still gets its own dependencies, unless the user names a version of one.
+        # torch still gets its own dependencies, in the user's version of one that is named.
         of_torch = self._resolve_once(given.requirements, constraints, stand_ins)
         lines = sources.requirements((), without=provided)
         users = self._resolve_once(lines, constraints, stand_ins, replace(how, no_deps=True))
         return {name: package for name, package in of_torch.items() if name not in asked.other_names} | users
 
+    def _changes_sources(self, versions: Mapping[str, str]) -> bool:
+        """Looks at the pages of these packages. True if the engine must try again, with other sources or files."""
+        if self.wheels_only:
+            return False
+        if self.guard.read_pages_of(versions):
+            return True
+        return self.engine.name == "uv" and best_files.offer(versions, self.index, self.requirements, self.python)
+
+    def _learns_from(self, failure: BuildFailure) -> bool:
+        """Another index may have a wheel. Otherwise a source package that wants torch gets a stand-in."""
+        if named := named_in(failure.subject):
+            version = next((clause.version for clause in named[1] if clause.operator == "=="), None)
+            if version and self._changes_sources({named[0]: version}):
+                return True
+        return self.source_packages.learn(failure)
+
     def _resolve_around_sources(
         self, given: EngineInput, provided: Collection[str], stand_ins: Path | None
     ) -> dict[str, ResolvedPackage]:
-        """Each source package that fails for want of torch gets a stand-in, and the engine tries again."""
         sources = self.source_packages
         while True:
             try:
                 resolved = self._resolve_as_asked(given, provided, stand_ins)
             except BuildFailure as failure:
-                if sources.learn(failure):
+                if self._learns_from(failure):
                     continue
                 raise
-            for name in (resolved.keys() & sources.by_name.keys()) - set(provided):
-                resolved[name] = ResolvedPackage(sources.by_name[name].tree.version or None, sources.by_name[name].link)
-            return resolved
+            listed = resolved.keys() - {*provided, *TORCH_AND_COMPANIONS, *sources.named_directly}
+            if not self._changes_sources({name: version for name in listed if (version := resolved[name].version)}):
+                break
+        for name in (resolved.keys() & sources.by_name.keys()) - set(provided):
+            resolved[name] = ResolvedPackage(sources.by_name[name].tree.version or None, sources.by_name[name].link)
+        return resolved
+
+    def _in_play(self) -> set[str]:
+        """Every package that may be wanted, as far as that can be learned without running any."""
+        of_folders = (Requirement(line) for tree in self.source_packages.trees for line in tree.requires)
+        cautious = replace(self, wheels_only=True, _unhindered=[]).preresolve_with_any_torch([])
+        return {*self.installed, *map(name_of, of_folders), *(cautious.packages if cautious else ())}
+
+    def _resolve_guarded(
+        self, given: EngineInput, provided: Collection[str], stand_ins: Path | None
+    ) -> dict[str, ResolvedPackage]:
+        """If a source turns out to have failed, it tries once more without that."""
+        if self.wheels_only:  # on the guard's own behalf
+            return self._resolve_around_sources(given, provided, stand_ins)
+        named = [line.name for line in self.requirements.others if line.name and not line.is_direct]
+        if given.requirements or self.requirements.others:
+            self.guard.before_resolving(named, self._in_play)
+        try:
+            return self._resolve_around_sources(given, provided, stand_ins)
+        except (NetworkError, ResolutionError, BuildFailure):
+            if not self.guard.after_failure(named, self._in_play):
+                raise
+        return self._resolve_around_sources(given, provided, stand_ins)
 
     def _resolve(
         self, given: EngineInput, provided: Collection[str] = (), stand_ins: Path | None = None
     ) -> dict[str, ResolvedPackage]:
-        """The user's requirements and these. If a source turns out to be down, it tries once more without it."""
-        try:
-            return self._resolve_around_sources(given, provided, stand_ins)
-        except (NetworkError, ResolutionError):  # pip tells of a source that is down as of a package that is not there
-            if not self.index.find_down_sources(self.python):
-                raise
-        self.index.notice(f"{self.index.failures[-1]} Trying without it.")
-        return self._resolve_around_sources(given, provided, stand_ins)
+        """The user's requirements and these."""
+        if as_they_were := healing.same_versions(self.emptied, self.requirements, provided):
+            with contextlib.suppress(ResolutionError):
+                held = replace(given, constraints=(*given.constraints, *as_they_were))
+                return self._resolve_guarded(held, provided, stand_ins)
+        return self._resolve_guarded(given, provided, stand_ins)
 
     def _stand_ins(self, builds: Sequence[Build]) -> Path:
         folder = files.new_folder(self.engine.work)
@@ -170,7 +220,12 @@ class Solver:
             limit = ",".join([f"torch{_between(releases)}", *(f"!={release}" for release in sorted(excluded))])
             overrides = tuple(({"torch": limit, **{name: name for name in COMPANIONS}} | given).values())
             limits = EngineInput((), (limit, *given.values()), overrides=overrides if self._overrides else ())
-            resolved = self._resolve(limits, (), stand_ins)
+            try:
+                resolved = self._resolve(limits, (), stand_ins)
+            except ResolutionError as conflict:
+                if vendor_names.is_about_one(conflict):  # which only a build's own index has, so each build must tell
+                    return Preresolution()
+                raise
             if self._overrides:  # the packages then have no say in torch's release
                 resolved.pop("torch", None)
             result = Preresolution({name: package for name, package in resolved.items() if name not in given})
@@ -193,26 +248,67 @@ class Solver:
         lifted = replace(self, requirements=replace(self.requirements, lifted=()))
         return self.engine.name == "uv" and not self._overrides and lifted.preresolve_with_any_torch(builds) is not None
 
+    def _stand_ins_for(
+        self, build_packages: Mapping[str, BuildPackage], given: EngineInput, chosen: Mapping[str, BuildPackage]
+    ) -> dict[str, str]:
+        """Each carries its extras, which any other package may ask for."""
+        work, found = self.engine.work, {}
+        for name, package in build_packages.items():
+            requires = [*map(without_marker, package.general_requirements), *package.metadata.of_extras]
+            found[name] = stubs.requirement(work, name, package.version, requires)
+        for name, package in chosen.items():
+            requires = [] if self.requirements.no_deps else list(map(str, package.metadata.requires))
+            found[name] = stubs.requirement(work, name, package.version, requires)
+        for name, version in given.as_given.items():
+            found[name] = stubs.requirement(work, name, version, given.staying[name].of_extras)
+        return found
+
+    def vendors_offers(self, own: Mapping[str, BuildPackage], given: EngineInput) -> dict[str, Requirement]:
+        """What the build may come to require of the vendor's index, and is not there yet."""
+        required = vendor_names.required_by([*given.staying.values(), *(package.metadata for package in own.values())])
+        return {
+            name: requirement
+            for name, requirement in required.items()
+            if name not in own
+            and not self.requirements.is_direct(name)
+            and not (name in self.installed and requirement.specifier.contains(self.installed[name], prereleases=True))
+        }
+
+    def _limits(self, build_packages: Mapping[str, BuildPackage], offers: Mapping[str, Requirement]) -> list[str]:
+        """A stand-in shows in the answer if anything needs it, and keeps the engine from looking for the name."""
+        work = self.engine.work
+        limits = [stubs.requirement(work, name, vendor_names.some_version(offers[name])) for name in offers]
+        if self.requirements.no_deps:  # the user's packages are then resolved apart from torch's
+            general = (found for package in build_packages.values() for found in package.general_requirements)
+            limits += [f"{found.name}{found.specifier}" for found in general if found.specifier]
+        return limits
+
     def resolve(
         self, build_packages: Mapping[str, BuildPackage], given: EngineInput, chosen: Mapping[str, BuildPackage]
     ) -> dict[str, ResolvedPackage]:
         """What changes besides `build_packages` and the `chosen` wheels of other packages."""
-        requires = {name: map(without_marker, package.general_requirements) for name, package in build_packages.items()}
-        for name, package in chosen.items():
-            requires[name] = map(str, () if self.requirements.no_deps else package.metadata.requires)
-        own, work = {**build_packages, **chosen}, self.engine.work
-        stand_ins = {name: stubs.requirement(work, name, own[name].version, requires[name]) for name in own}
-        stand_ins |= {name: stubs.requirement(work, name, version) for name, version in given.as_given.items()}
-        given = replace(given, requirements=(*stand_ins.values(), *given.requirements))
+        stand_ins = self._stand_ins_for(build_packages, given, chosen)
+        offers = self.vendors_offers({**build_packages, **chosen}, given)
+        of_build = [*build_packages, *given.staying]
+        extras = self.requirements.extras_of_ignored
+        still_wanted = [with_extras(name, extras[name]) for name in of_build if extras.get(name)]
+        given = replace(
+            given,
+            requirements=(*stand_ins.values(), *given.requirements, *still_wanted),
+            constraints=(*given.constraints, *self._limits(build_packages, offers)),
+        )
         if self._overrides:
-            of_build = (name for name in (*build_packages, *given.staying) if goes_with_torch(name))
-            given = replace(given, overrides=tuple(stand_ins.get(name, name) for name in of_build))
-        others = {name: package for name, package in self._resolve(given, chosen).items() if name not in stand_ins}
+            given = replace(
+                given, overrides=tuple(stand_ins.get(name, name) for name in of_build if goes_with_torch(name))
+            )
+        resolved = self._resolve(given, {*build_packages, *chosen})
+        resolved = healing.again(self.emptied, self.requirements, self.source_packages) | resolved
+        others = {name: package for name, package in resolved.items() if name not in stand_ins}
         if stray := [name for name in others if name in TORCH_AND_COMPANIONS]:
             message = f"The requirements need another {stray[0]} than this build's."
             raise ResolutionError("requirements-conflict", message, f"Name {stray[0]} on the command line too.")
         # A package that asks for `triton` gets the module from the build's own, which the other would overwrite.
-        if any(has_trait(name, "triton") for name in (*build_packages, *given.staying)):
+        if any(has_trait(name, "triton") for name in of_build):
             return {name: package for name, package in others.items() if not has_trait(name, "triton")}
         return others
 

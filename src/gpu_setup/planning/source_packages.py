@@ -26,6 +26,7 @@ from gpu_setup.index.index import Index
 from gpu_setup.index.links import Link
 from gpu_setup.inputs.requirement_line import RequirementLine
 from gpu_setup.machine.host import user_variables
+from gpu_setup.planning import vendor_names
 from gpu_setup.planning.resolver_input import ResolverInput
 from gpu_setup.tasks import parallel
 
@@ -52,7 +53,7 @@ def _name_from_location(location: str) -> str:
     return canonicalize_name(egg[1] if egg else "-".join(words) or "source")
 
 
-def _named_in(subject: str) -> tuple[str, SpecifierSet] | None:
+def named_in(subject: str) -> tuple[str, SpecifierSet] | None:
     """The package that an engine failed to build, if it is one from an index."""
     with contextlib.suppress(ValueError):
         name, version = parse_sdist_filename(unquote(subject).rpartition("/")[2])
@@ -74,7 +75,7 @@ class SourcePackages:
         """The files of a package on the user's sources, best first."""
         index, python = self._index, self._inputs.target.python
         specifier &= self._inputs.requirements.specifier(name)
-        links = [link for source in index.user_sources() for link in index.links(source, name, python, specifier)]
+        links = index.listed(name, python, specifier)
         links = [link for link in links if not (link.is_wheel and index.settings.forbids_wheel(name))]
         versions = set(specifier.filter(link.version for link in links))
         links = [link for link in links if link.version in versions]
@@ -160,7 +161,7 @@ class SourcePackages:
             if is_meant and tree.name not in self.by_name:
                 self.by_name[tree.name] = SourcePackage(replace(tree, uses_torch=True), line)
                 return True
-        named = _named_in(failure.subject)
+        named = named_in(failure.subject)
         if named is None or named[0] in self.by_name:
             return False
         self.by_name.update(self._from_index(self.listed(*named)[:1], lacked_torch=failure.lacks_torch))
@@ -170,11 +171,17 @@ class SourcePackages:
         line = stubs.requirement(self._work, package.name, package.tree.version or "0", package.tree.requires)
         return line.replace(" @ ", f"[{','.join(sorted(extras))}] @ ", 1) if extras else line
 
+    def is_vendors_installed(self, line: RequirementLine) -> bool:
+        version = self._inputs.whole_packages.get(line.name or "")
+        return bool(version and line.requirement and line.requirement.specifier.contains(version, prereleases=True))
+
     def requirements(self, provided: Collection[str], without: Collection[str] = ()) -> list[str]:
         """The user's, as an engine may see them. `provided` names those for which a wheel has been chosen."""
         direct = {package.line: package for package in self.by_name.values() if package.line}
         lines = []
         for line in (line for line in self._lines if line.name not in without):
+            if vendor_names.is_reserved(line) and line.name not in provided and not self.is_vendors_installed(line):
+                continue  # planning/beside_build.py finds it
             if line in direct:
                 lines.append(self._stand_in(direct[line], line.extras))
             elif line.name in provided or line.name not in self.from_makers_alone:

@@ -13,6 +13,7 @@ from gpu_setup.errors import ResolutionError
 from gpu_setup.index.failures import CHECK_NETWORK, forbidden, host_of
 from gpu_setup.index.index import Index
 from gpu_setup.inputs.requirement_line import RequirementLine
+from gpu_setup.planning import vendor_names
 from gpu_setup.planning.solver import Solver
 from gpu_setup.tasks import parallel
 from gpu_setup.text import some
@@ -64,6 +65,7 @@ def check(conflict: ResolutionError, solver: Solver) -> None:
     """Raises if a requirement that the conflict speaks of cannot be met even by itself."""
     sources = solver.source_packages
     lines = [line for line in solver.requirements.others if line.name and not line.is_direct]
+    lines = [line for line in lines if not vendor_names.is_reserved(line)]
     lines = [line for line in lines if line.name not in sources.by_name and line.name not in sources.from_makers_alone]
     mentioned = canonicalize_name(conflict.evidence)  # only to spare a request for each line of a long file
     if not any(_unmet(line, solver) for line in lines if (line.name or "") in mentioned):

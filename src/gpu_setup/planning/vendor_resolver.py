@@ -3,6 +3,7 @@
 An engine would take these from whichever index has the highest version, so gpu-setup resolves them itself.
 """
 
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -104,6 +105,10 @@ class VendorResolver:
         """The companions of an installed torch, and the vendor packages under them."""
         return self._with_dependencies(sorted(companions), {}, _Torch(torch_version, symbols))
 
+    def find_beside(self, project: str, specifier: SpecifierSet) -> BuildPackage:
+        """A package of the vendor's that the build itself does not require."""
+        return self._find(project, specifier, _Torch(self.fit.build.name, TorchSymbols))
+
     def _with_dependencies(
         self, roots: list[str], chosen: dict[str, BuildPackage], torch: _Torch
     ) -> dict[str, BuildPackage]:
@@ -203,7 +208,7 @@ class VendorResolver:
         if pinned := self.solver.requirements.hashes_for(sdist.project, str(sdist.version)):
             hashes.check(store.get(sdist), pinned)
         folder = store.cache.private("builds", store.identity(sdist))
-        if not any(folder.glob("*.whl")):
+        if not any(map(zipfile.is_zipfile, folder.glob("*.whl"))):
             with files.scratch(folder) as scratch:
                 self.solver.build_wheel(store.get(sdist), scratch)
                 for built in scratch.glob("*.whl"):

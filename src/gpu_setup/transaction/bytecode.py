@@ -27,7 +27,7 @@ class Precompiler:
     def start(self, site: Path, cache_entry: Path) -> None:
         """For the sources below `site`, which are only read. `cache_entry` is their wheel's."""
         self._site, self._archive = site, cache_entry / self._environment.cache_tag
-        self._is_cached = self._archive.exists()
+        self._is_cached = zipfile.is_zipfile(self._archive)
         if not self._is_cached:
             self._compiling = Task(lambda: self._compile(site))
             self._tasks.append(Task(self._compiling.wait))

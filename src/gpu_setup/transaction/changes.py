@@ -52,6 +52,8 @@ class Changes:
 
     hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Those that the user pins for `wheels`, by project."""
+    requested: frozenset[str] = frozenset()
+    """Those of `wheels` that torch does not require, and that must not be taken for leftovers later."""
     requires_hashes: bool = False
     """Whether nothing may be staged but the packages above, whose hashes are known."""
     may_link: bool = False

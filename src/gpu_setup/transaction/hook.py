@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpu_setup import child
+from gpu_setup import child, files
 from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT
 from gpu_setup.environment.distributions import record_hash
 from gpu_setup.hardware import amd
@@ -81,7 +81,7 @@ def _module(project: str) -> str:
 def installed(site: Path, project: str = HOOK_PROJECT) -> str:
     """The source of the hook that is there; empty when there is none."""
     path = site / f"{_module(project)}.py"
-    return path.read_text("utf-8", "replace") if path.exists() and path.with_suffix(".pth").exists() else ""
+    return files.read_or_empty(path) if files.read_or_empty(path.with_suffix(".pth")) else ""
 
 
 def start_up_files(module: str, source: str) -> dict[str, str]:

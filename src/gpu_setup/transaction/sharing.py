@@ -32,7 +32,7 @@ def new_file_mode(folder: Path) -> int:
         return stat.S_IMODE(probe.stat().st_mode)
 
 
-def was_edited(package: Distribution) -> bool:
+def _was_edited(package: Distribution) -> bool:
     """For a staged package. Metadata comes last in a wheel, so only files written after it need hashing."""
     wheel_file = package.folder / "WHEEL"
     unpacked = wheel_file.stat().st_mtime_ns if wheel_file.exists() else 0
@@ -43,6 +43,10 @@ def was_edited(package: Distribution) -> bool:
             if is_later and entry.has_changed(Path(path)):
                 return True
     return False
+
+
+def is_spoiled(package: Distribution) -> bool:
+    return bool(package.emptied_file) or _was_edited(package)
 
 
 def give_own_modes(prefix: Path) -> None:

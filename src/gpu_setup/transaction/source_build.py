@@ -10,9 +10,9 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from gpu_setup import text
+from gpu_setup import disk, text
 from gpu_setup.binaries.metadata import without_marker
-from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, has_trait, name_of
 from gpu_setup.engines import stubs
 from gpu_setup.engines.base import BuildSetting, Engine, ExactRequirement
 from gpu_setup.environment import pythons
@@ -55,6 +55,14 @@ def _duration(build: SourceBuild) -> str:
     return "; this can take ten minutes or more" if build.compiles else ""
 
 
+def _empty_if_cut_off(folder: Path) -> None:
+    """The engine would fail each time at a build whose files a power cut has left empty."""
+    telltales = (path for pattern in ("*.whl", "*.so", "*.pyd", "WHEEL", "RECORD") for path in folder.rglob(pattern))
+    if any(path.is_file() and path.stat().st_size == 0 for path in telltales):
+        disk.remove(folder)
+        folder.mkdir()
+
+
 def _jobs() -> int:
     """One nvcc can take gigabytes, and ninja would start one for each core."""
     if sys.platform == "win32":
@@ -77,10 +85,13 @@ class SourceBuilder:
     def _install(self, requirements: Sequence[str], fixed: Collection[str]) -> Path:
         """Into a new prefix, without what the environment has. The `fixed` packages count as they are staged."""
         present, folder = self._inventory().by_name, prefix.create(self.engine.work)
-        stand_ins = [stubs.requirement(self.engine.work, name, present[name].version) for name in fixed]
+        work = self.engine.work
+        stand_ins = [
+            stubs.requirement(work, name, present[name].version, present[name].metadata.of_extras) for name in fixed
+        ]
         resolved = self.engine.resolve([*stand_ins, *requirements], [], self.sources) if requirements else {}
         new = {name: package.version for name, package in resolved.items() if name not in fixed}
-        if stray := sorted(new.keys() & TORCH_AND_COMPANIONS):
+        if stray := sorted(name for name in new if name in TORCH_AND_COMPANIONS or has_trait(name, "reserved")):
             message = f"A source package turns out to need {text.series(stray)}."
             raise ResolutionError("requirements-conflict", message, f"Name {stray[0]} on the command line too.")
         if new:
@@ -117,6 +128,7 @@ class SourceBuilder:
             of_users = sorted(item for item in users.items() if re.search("CUDA|FLAGS|CMAKE|FORCE|^CC$|^CXX$", item[0]))
             settings = (*self.sources.config_settings, *build.requirement.config_settings)
             kept_in = self.store.cache.private("builds", cache.key(build.cache_key, variables, of_users, settings))
+            _empty_if_cut_off(kept_in)
         if build.is_long:
             variables["MAX_JOBS"] = users.get("MAX_JOBS", str(_jobs()))
         # setuptools would reuse the objects in a folder's build/, which may be of another torch.
@@ -139,7 +151,7 @@ class SourceBuilder:
         unmet = []
         for package in prefix.packages(built):
             for requirement in package.metadata.requirements(inventory.markers, extras):
-                if not inventory.meets(requirement):
+                if requirement.extras or not inventory.meets(requirement):
                     unmet.append(without_marker(requirement))
         staged = {package.name for package in prefix.packages(self.stage)}
         try:

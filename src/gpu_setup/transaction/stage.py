@@ -8,11 +8,11 @@ from typing import Any
 
 from gpu_setup import files, text
 from gpu_setup.catalog.packages import name_of
-from gpu_setup.engines.base import Engine, ExactRequirement
+from gpu_setup.engines.base import Engine, ExactRequirement, is_unexplained
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.environment.interpreter import Environment, markers
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.errors import InputError, InstallError
+from gpu_setup.errors import GpuSetupError, InputError, InstallError
 from gpu_setup.index.index import Index
 from gpu_setup.index.sources import SourceSettings
 from gpu_setup.tasks import Task
@@ -68,17 +68,28 @@ def _install_others(changes: Changes, environment: Environment, engine: Engine, 
     return folder
 
 
+def _through_engines_cache(
+    changes: Changes, environment: Environment, engine: Engine, sources: SourceSettings
+) -> Path | None:
+    """None if that cache may be at fault: it holds another environment's edit, or files that a power cut left empty."""
+    try:
+        folder = _install_others(changes, environment, engine, sources)
+    except GpuSetupError as failure:
+        if sources.no_cache or not (is_unexplained(failure) or failure.code == "hash-mismatch"):
+            raise
+        return None
+    with files.MANY_SMALL:
+        is_spoiled = engine.name == "uv" and any(map(sharing.is_spoiled, prefix.packages(folder)))
+    return None if is_spoiled else folder
+
+
 def _unshared_others(changes: Changes, environment: Environment, engine: Engine, sources: SourceSettings) -> Path:
-    """uv's own cache is not ours to mend, so one that holds another environment's edit is passed by."""
-    folder = _install_others(changes, environment, engine, sources)
-    if engine.name != "uv":
-        return folder
-    with files.MANY_SMALL:
-        is_edited = any(map(sharing.was_edited, prefix.packages(folder)))
-    if is_edited:
-        folder = _install_others(changes, environment, engine, replace(sources, no_cache=True))
-    with files.MANY_SMALL:
-        sharing.give_own_modes(folder)
+    """The engine's own cache is not ours to mend, so a bad one is passed by."""
+    folder = _through_engines_cache(changes, environment, engine, sources)
+    folder = folder or _install_others(changes, environment, engine, replace(sources, no_cache=True))
+    if engine.name == "uv":
+        with files.MANY_SMALL:
+            sharing.give_own_modes(folder)
     return folder
 
 

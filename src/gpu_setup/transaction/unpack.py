@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from gpu_setup import files, lock
+from gpu_setup import files
 from gpu_setup.catalog.packages import has_trait
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.index import cache, hashes
@@ -145,7 +145,7 @@ class Unpacker:
         """`part` of them, or all."""
         entry = self.store.cache.private("unpacked", self.store.identity(link))
         kept = Unpacked(entry) if self.changes.may_link and self.store.cache.lasts(entry) else None
-        with lock.held(str(entry), lambda: self.store.client.pause(0)):
+        with self.store.holding(entry, link):
             try:
                 return self._from_cache(link, part, on_modules) or self._from_wheel(link, rank, kept, on_modules)
             finally:
@@ -157,7 +157,7 @@ class Unpacker:
         if not written.is_whole:
             prefix.merge(self._files(link, 0, _is_header, lambda _: None).folder, written.folder)
         try:
-            is_requested = not has_trait(link.project, "runtime")
+            is_requested = link.project in self.changes.requested or not has_trait(link.project, "runtime")
             layout.arrange(written.folder, link.project, written.members, self.environment, is_requested=is_requested)
         except Corrupt as problem:
             raise damaged(link, problem) from None

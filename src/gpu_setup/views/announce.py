@@ -20,16 +20,10 @@ from gpu_setup.progress import Reporter
 from gpu_setup.selection import wording
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.target import Target
+from gpu_setup.variables import VARIABLE, as_written
 from gpu_setup.views.plan import Plan
 
 _CHANGES: tuple[ChangeKind, ...] = ("add", "upgrade", "downgrade", "replace", "remove")
-_ENGINE_REASONS = {
-    "foreign-target": "Resolving with uv: pip cannot evaluate requirements for another platform or Python.",
-    "uv-unusable": "Using pip, because uv {detail} or later is not installed.",
-    "uv-broken": "Using pip, because uv does not start ({detail}).",
-    "certificate": "Trying pip, because uv refuses the certificate of a package source.",
-    "pip-only-setting": "Using pip, because uv has no equal of pip's {detail}.",
-}
 
 
 def ignored_input(reporter: Reporter, request: Request) -> None:
@@ -43,7 +37,7 @@ def ignored_input(reporter: Reporter, request: Request) -> None:
 
 def engine(reporter: Reporter, choice: EngineChoice) -> None:
     if choice.reason:
-        reporter.notice(_ENGINE_REASONS[choice.reason].format(detail=choice.detail))
+        reporter.notice(choice.explanation)
 
 
 def _gpus(target: Target, constraints: BuildConstraints) -> str:
@@ -107,6 +101,14 @@ def reused(reporter: Reporter, resolution: Resolution) -> None:
         reporter.step("Keeps", f"{text.some(sorted(resolution.reused))}: installed already, and whole")
 
 
+def emptied(reporter: Reporter, resolution: Resolution, current: Assessment) -> None:
+    names = sorted(current.inputs.emptied.keys() - resolution.displaced)
+    if healed := [name for name in names if name in resolution.versions]:
+        reporter.step("Repairs", f"{text.some(healed)}, whose files are empty, as after a power cut")
+    if left := [name for name in names if name not in resolution.versions]:
+        reporter.notice(f"Files of {text.series(left)} are empty too. Install that again as you did before.")
+
+
 def yanked(reporter: Reporter, resolution: Resolution) -> None:
     for package in resolution.own_packages.values():
         if package.origin.is_yanked:
@@ -115,7 +117,12 @@ def yanked(reporter: Reporter, resolution: Resolution) -> None:
 
 def beyond_recipe(reporter: Reporter, resolution: Resolution, plan: Plan, recipe: Recipe, *, is_lock: bool) -> None:
     """What another installer, given an export, will not get right."""
-    if any(text.without_secrets(line) != line for line in (*recipe.others, recipe.index_url or "")):
+    lines = [as_written(line) for line in (*recipe.options, *recipe.others, recipe.index_url or "")]
+    if is_lock and VARIABLE.search(" ".join(lines)):
+        reporter.notice(
+            "An address in the lock may keep a ${VARIABLE}. gpu-setup fills that in; other installers may not."
+        )
+    if any(text.without_secrets(line) != line for line in lines):
         reporter.notice("Passwords and queries are left out of the addresses. Supply them where the export is used.")
     for finding in plan.findings:
         if finding.packages:

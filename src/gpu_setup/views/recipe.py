@@ -1,10 +1,15 @@
 """A resolution reduced to what another installer needs in order to get the same build."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from urllib.parse import unquote, urlsplit
 
 from gpu_setup import text
+from gpu_setup.binaries.metadata import with_extras
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, has_trait
+from gpu_setup.engines.base import ResolvedPackage
+from gpu_setup.errors import UsageError
 from gpu_setup.export.recipe import Part, Recipe
 from gpu_setup.hardware import amd
 from gpu_setup.index import cache
@@ -21,17 +26,21 @@ def _companion_version(name: str, resolution: Resolution) -> str:
     return versions[-1] if text.numbers(build.version) >= (2, 15) else versions[0]
 
 
-def _from_catalog(resolution: Resolution) -> Recipe:
-    build, extras = resolution.build, resolution.fit.device_extras
+def _from_catalog(resolution: Resolution, request: Request) -> Recipe:
+    build = resolution.build
     index_url = known.index_url(build.index, build.flavour, resolution.mirror)
 
     def page(project: str) -> str | None:
         return f"{index_url}/{project}/" if index_url else None
 
-    parts = [Part("torch", build.name, extras, page("torch"))]
+    def extras(project: str) -> tuple[str, ...]:
+        devices = resolution.fit.device_extras if project == "torch" or has_trait(project, "device-extras") else ()
+        return tuple(sorted({*devices, *request.requirements.extras.get(project, ())}))
+
+    parts = [Part("torch", build.name, extras("torch"), page("torch"))]
     for name in sorted(resolution.companions):
         version = _companion_version(name, resolution) + build.suffix
-        parts.append(Part(name, version, extras if has_trait(name, "device-extras") else (), page(name)))
+        parts.append(Part(name, version, extras(name), page(name)))
     return Recipe(build, resolution.target.python, tuple(parts), index_url, complete=False)
 
 
@@ -51,12 +60,34 @@ def _from_sources(resolution: Resolution, torch: BuildPackage) -> Recipe:
     return Recipe(build, resolution.target.python, tuple(parts), index_url, is_flat, bool(source.publisher))
 
 
-def _other_lines(request: Request) -> tuple[str, ...]:
-    """With the index options of the user's files, without which their private packages are not found."""
+def _other_lines(resolution: Resolution, request: Request) -> tuple[str, ...]:
+    extras = request.requirements.extras_of_ignored
+    of_build = (with_extras(name, extras[name]) for name in extras if name in resolution.build_packages)
+    return (*(line.text for line in request.requirements.others), *of_build)
+
+
+def _options(request: Request) -> tuple[str, ...]:
     if not request.requirements.others:
         return ()
-    options = [f"--{name} {value}" for name, value in request.file_options if value]
-    return (*options, *(line.text for line in request.requirements.others))
+    return tuple(f"--{name} {value}" for name, value in request.file_options if value)
+
+
+def hashed_lines(packages: Mapping[str, ResolvedPackage], recipe: Recipe, request: Request) -> tuple[str, ...]:
+    """`packages` are those of a lock. Each line has the user's own hashes, if there are any, and else its file's."""
+    asked, lines = request.requirements, []
+    direct_files = {unquote(urlsplit(line.location).path).rpartition("/")[2] for line in asked.others if line.is_direct}
+    parts = {part.name: part for part in (*recipe.parts, *recipe.beside)}
+    for name, package in sorted(packages.items(), key=lambda item: item[0] != "torch"):
+        if package.link is None:
+            message = f"pip takes hashes for every package or for none, and {name} is a folder or repository."
+            raise UsageError("usage", message, "Export a pylock instead, which can hold both kinds.")
+        if request.sources.lock or package.version is None or package.link.filename in direct_files:
+            requirement = f"{name} @ {package.link.urls[-1]}"
+        else:
+            requirement = parts[name].requirement if name in parts else f"{name}=={package.version}"
+        digests = asked.hashes_for(name, package.version or "0") or (f"sha256:{package.link.sha256}",)
+        lines.append(" ".join([requirement, *(f"--hash={digest}" for digest in digests)]))
+    return tuple(lines)
 
 
 def _beside(resolution: Resolution) -> tuple[Part, ...]:
@@ -79,8 +110,9 @@ def _serves(resolution: Resolution) -> str:
 def recipe_of(resolution: Resolution, request: Request) -> Recipe:
     torch, override = resolution.build_packages.get("torch"), resolution.fit.override
     return replace(
-        _from_sources(resolution, torch) if torch else _from_catalog(resolution),
-        others=_other_lines(request),
+        _from_sources(resolution, torch) if torch else _from_catalog(resolution, request),
+        others=_other_lines(resolution, request),
+        options=_options(request),
         builds_on_torch=any(source.tree.uses_torch for source in resolution.source_packages.values()),
         beside=_beside(resolution),
         variables={amd.OVERRIDE: override} if override else {},

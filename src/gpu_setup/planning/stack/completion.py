@@ -10,6 +10,8 @@ from gpu_setup.catalog import stack
 from gpu_setup.errors import ResolutionError
 from gpu_setup.index.links import Link
 from gpu_setup.index.sources import Source
+from gpu_setup.inputs.request import Request
+from gpu_setup.planning import beside_build
 from gpu_setup.planning.resolution import BuildPackage, Resolution
 from gpu_setup.planning.solver import Solver
 from gpu_setup.planning.stack.examiner import Examination, Examiner
@@ -50,8 +52,8 @@ def _without_rivals(resolution: Resolution, examiner: Examiner) -> Resolution:
 
 
 class Completion:
-    def __init__(self, solver: Solver, examiner: Examiner, makers: Makers) -> None:
-        self._solver, self._examiner, self._makers = solver, examiner, makers
+    def __init__(self, request: Request, solver: Solver, examiner: Examiner, makers: Makers) -> None:
+        self._request, self._solver, self._examiner, self._makers = request, solver, examiner, makers
 
     def _tidied(self, resolution: Resolution) -> Resolution:
         """With the sdists that turn out to need torch marked as such, and one of each two rivals left out."""
@@ -72,9 +74,11 @@ class Completion:
             others = solver.resolve(
                 resolution.build_packages, replace(given, requirements=(*given.requirements, *additions)), wheels
             )
+            changed = replace(resolution, chosen_wheels=wheels, additions=additions, other_packages=others)
+            changed = beside_build.completed(changed, self._request, solver)
         except ResolutionError:
             return resolution
-        return self._tidied(replace(resolution, chosen_wheels=wheels, additions=additions, other_packages=others))
+        return self._tidied(changed)
 
     def _if_it_works(
         self, link: Link, source: Source, resolution: Resolution, found: Examination
@@ -140,7 +144,7 @@ class Completion:
         return self._resolved_again(resolution, {}, sorted(runtimes)) if runtimes else resolution
 
     def complete(self, resolution: Resolution) -> tuple[Resolution, Examination]:
-        resolution = self._tidied(resolution)
+        resolution = self._tidied(beside_build.completed(resolution, self._request, self._solver))
         found = self._examiner.examine(resolution)
         for _ in range(_ROUNDS):
             wheels = self._wheels_to_choose(resolution, found)

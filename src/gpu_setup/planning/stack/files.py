@@ -38,9 +38,9 @@ class Files:
         return link if link.path is None or link.path.exists() else None
 
     def _remember(self, name: str, version: str, link: Link) -> None:
-        """Not a signed address, which lapses."""
-        if link.path or (link.sha256 and "?" not in link.urls[0]):
-            link = replace(link, urls=tuple(map(text.without_userinfo, link.urls)))
+        """Not an address with a token, which may lapse, and which others could read there."""
+        link = replace(link, urls=tuple(map(text.without_userinfo, link.urls)))
+        if (link.path or link.sha256) and text.without_secrets(link.urls[0]) == link.urls[0]:
             self._cache.remember(self._note(name, version), json.dumps(asdict(link)))
 
     def _locate(self, versions: dict[str, str], torch_source: Source | None) -> None:

@@ -79,7 +79,7 @@ class Makers:
         try:
             if maker.kind != "file":
                 wanted = self._solver.requirements.specifier(name)
-                return self._index.listings.links(source, name, self._solver.python, wanted)
+                return self._index.read(source, name, self._solver.python, wanted)
             if source.url not in self._files:
                 self._files[source.url] = self._file(source.url)
             return self._files[source.url]

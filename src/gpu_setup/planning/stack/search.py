@@ -6,6 +6,7 @@ from functools import cache
 from itertools import islice
 
 from gpu_setup.errors import ResolutionError
+from gpu_setup.inputs.request import Request
 from gpu_setup.model import Build
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.planning.solver import Solver
@@ -47,6 +48,7 @@ class Freedom:
 class Search:
     def __init__(
         self,
+        request: Request,
         resolve_with: Callable[[Sequence[Compromise]], tuple[Resolution, Solver]],
         examiner: Examiner,
         makers: Makers,
@@ -54,6 +56,7 @@ class Search:
     ) -> None:
         """`freedom` is asked only once there is a conflict."""
         self._resolve_with, self._examiner, self._makers = resolve_with, examiner, makers
+        self._request = request
         self._freedom = cache(freedom)
         self._solver = examiner.solver
         self._attempts = 0
@@ -76,7 +79,7 @@ class Search:
         self._attempts += 1
         resolution, solver = self._resolve_with(compromises)
         self._available |= {fit.build.name: fit.build for fit in resolution.ranking.fits}
-        resolution, found = Completion(solver, self._examiner, self._makers).complete(resolution)
+        resolution, found = Completion(self._request, solver, self._examiner, self._makers).complete(resolution)
         conflicts = {
             package.name: Conflict(package, "no-ready-wheel")
             for package in self._lacking_ready_wheel(resolution, found)
