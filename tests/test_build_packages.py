@@ -37,6 +37,15 @@ def test_an_extra_is_installed(install, venv, extras, named, has_torch, installe
     assert {"devtools", "plain"} <= venv.packages().keys()
 
 
+def test_an_extra_may_pin_a_package_that_torch_does_not(install, index, venv):
+    index.add("simple", wheels.wheel("nvidia-cudnn-cu13", "9.1", None, ['nvidia-cccl==1; extra == "tools"'], ["tools"]))
+    index.add("whl/cu132", wheels.torch("2.16.0+cu132", ("80",), ["nvidia-cudnn-cu13==9.1", "nvidia-cccl"]))
+    index.add("simple", wheels.wheel("nvidia-cccl", "1"), wheels.wheel("nvidia-cccl", "2"), wheels.wheel("user", "1"))
+    index.add("simple", wheels.wheel("user", "2", requires=["nvidia-cudnn-cu13[tools]"]))
+    install("rtx-4080", "user", no_verify=True)
+    assert {"user": "2", "nvidia-cccl": "1", "torch": "2.16.0+cu132"}.items() <= venv.packages().items()
+
+
 def test_an_extra_of_a_frozen_pin_outlives_its_version(install, venv, extras):
     Path("r.txt").write_text("torch==2.16.0\nnvidia-cudnn-cu13[tools]==9.0\n")
     install("rtx-4080", requirements="r.txt", no_verify=True)

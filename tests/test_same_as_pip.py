@@ -16,7 +16,7 @@ import gpu_setup
 
 NAMES = [f"pkg{letter}" for letter in "abcdef"]
 TAGS = ["py3-none-any", "py3-none-manylinux_2_5_x86_64", "py3-none-manylinux_2_17_x86_64", "py3-none-win_amd64"]
-OF_BUILD = ["torch", "torch[more]", "nvidia-cudnn-cu13[tools]"]
+OF_BUILD = ["torch", "torch[more]", "nvidia-cudnn-cu13[tools]", "nvidia-loose<3"]
 MARKERS = ["", "", "", '; extra == "more"', '; sys_platform == "win32"', '; python_version >= "3"']
 
 
@@ -50,9 +50,10 @@ def publish_build(chance, index):
     """It is the only one, so that ours is the build that pip is given."""
     for shelf, files in index.shelves.items():
         index.shelves[shelf] = {name: files[name] for name in files if shelf == "whl/cu132" or "torch" not in name}
-    tools = [f'{chance.choice(NAMES[3:])}; extra == "tools"']
+    tools = [f'{chance.choice(NAMES[3:])}; extra == "tools"', 'nvidia-loose==1; extra == "tools"']
+    index.add("simple", *(wheels.wheel("nvidia-loose", version) for version in "123"))
     index.add("simple", wheels.wheel("nvidia-cudnn-cu13", "9.1", requires=tools, extras=["tools"]))
-    needs = ["nvidia-cudnn-cu13==9.1", f'{chance.choice(NAMES[3:])}; extra == "more"']
+    needs = ["nvidia-cudnn-cu13==9.1", "nvidia-loose", f'{chance.choice(NAMES[3:])}; extra == "more"']
     torch = wheels.torch("2.16.0+cu132", ("80",), needs, extras=["more"])
     index.add("whl/cu132", torch)
 

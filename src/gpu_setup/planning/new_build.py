@@ -17,7 +17,7 @@ from gpu_setup.index.links import Link
 from gpu_setup.index.store import Store
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Build
-from gpu_setup.planning import source_order, unavailable, vendor_names
+from gpu_setup.planning import loose_parts, source_order, unavailable, vendor_names
 from gpu_setup.planning.candidates import find_candidates
 from gpu_setup.planning.resolution import BuildPackage, EngineInput, Reason, Resolution
 from gpu_setup.planning.resolver_input import ResolverInput
@@ -218,14 +218,25 @@ def _with_packages(
     vendor_resolver = VendorResolver(
         outline.fit, inputs.target.python, sources, solver, preresolution.companions, installed=installed
     )
-    build_packages = vendor_resolver.resolve(candidate, {*inputs.companions, *preresolution.companions})
+    companions = {*inputs.companions, *preresolution.companions}
+    build_packages = vendor_resolver.resolve(candidate, companions)
     if build.backend == "rocm":  # some of its builds come with AMD's SDK, and others bundle their libraries
         for name in vendor_names.named(inputs.requirements) - build_packages.keys():
             vendor_resolver.find_beside(name, inputs.requirements.specifier(name))
     given = EngineInput(constraints_of(build), tuple(_versions_to_hold(build, preresolution, inputs)))
     absent = [package.link for name, package in build_packages.items() if name not in installed]
-    with _looking_up(absent, solver.index.store):
-        given, others = _with_numpy(build_packages, given, inputs, solver)
+    conflict: ResolutionError | None = None
+    try:
+        with _looking_up(absent, solver.index.store):
+            given, others = _with_numpy(build_packages, given, inputs, solver)
+    except ResolutionError as error:
+        conflict = error
+    if conflict or loose_parts.may_hold_back(others, preresolution):
+        if limits := loose_parts.other_versions(build_packages, given, solver):
+            build_packages = replace(vendor_resolver, limits=limits).resolve(candidate, companions)
+            others = solver.resolve(build_packages, given, {})
+        elif conflict:
+            raise conflict
     return replace(
         outline,
         companions=frozenset(build_packages) & frozenset(COMPANIONS),

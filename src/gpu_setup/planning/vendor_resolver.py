@@ -74,7 +74,7 @@ class VendorResolver:
     ceilings: Mapping[str, str]
     """The newest version of a companion that the other requirements allow."""
     limits: Mapping[str, SpecifierSet] = field(default_factory=dict)
-    """What an installed torch requires of a package that is asked for beside it."""
+    """What an installed torch, or the user's packages, require of a package of the build."""
     installed: Mapping[str, str] = field(default_factory=dict)
     """The versions in the environment. As in pip, a vendor package that fits is not upgraded."""
     is_guess: bool = False
@@ -138,7 +138,8 @@ class VendorResolver:
                     continue
                 if name not in needs.specifiers or not requirement.extras <= needs.extras[name]:
                     queue.append(name)
-                needs.specifiers[name] = needs.specifiers.get(name, asked.specifier(name)) & requirement.specifier
+                so_far = needs.specifiers.get(name, asked.specifier(name) & self.limits.get(name, SpecifierSet()))
+                needs.specifiers[name] = so_far & requirement.specifier
                 needs.extras[name] |= requirement.extras
         return needs
 
