@@ -1,15 +1,17 @@
 """A command changes what it was asked to, in the environment that was meant, and runs nothing that it finds."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 from support import wheels
-from support.venvs import Venv, changes, cli, cli_json, codes, pip_is_slow, run
+from support.venvs import Venv, changes, cli, cli_json, codes, pip_is_slow, run, windows_only
 
 import gpu_setup
-from gpu_setup import child
+from gpu_setup import child, process
+from gpu_setup.machine.host import Host
 
 OWN_VERSION = "{}.{}".format(*sys.version_info)
 
@@ -39,6 +41,13 @@ def test_no_child_runs_a_file_of_the_working_folder(index, traps, words):
 def test_python_m_runs_no_file_of_the_working_folder(traps):
     Path("runpy.py").unlink()  # Python 3.10 itself imports it, before any code of ours
     assert "gpu-setup" in run(sys.executable, "-m", "gpu_setup", "install", "--help").stdout and traps() == []
+
+
+@windows_only("only there is the working folder searched for programs")
+def test_no_program_of_the_working_folder_is_run():
+    shutil.copy(sys._base_executable, "gpu-tool.exe")
+    assert Host().which("gpu-tool") is None and process.run(["gpu-tool", "-V"], 30).stopped == "unstartable"
+    assert process.run(["cmd", "/c", "echo", "found"], 30).out.strip() == "found"
 
 
 def test_a_child_and_its_own_children_still_see_pythonpath(traps, tmp_path):

@@ -30,6 +30,7 @@ def forgetful(monkeypatch):
         ("x @ git+https://${T}:x-oauth-basic@host/x.git", "x @ git+https://${T}@host/x.git"),
         ("x @ https://host/x.whl?key=${T}&signature=other", "x @ https://host/x.whl?key=${T}"),
         ("-i ${URL}", None),
+        ("x @ git+ssh://git@host/x.git", None),
         ("-i https://ann:plain@host/simple", "-i https://host/simple"),
         ("-i https://${HOST}/simple", "-i https://host/simple"),
         ("-f https://download.pytorch.org/whl/${FLAVOUR}", "-f https://download.pytorch.org/whl/cu126"),

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -45,6 +46,25 @@ class Completed:
         if self.code in win32.CRASHES:
             return f"crashed with 0x{self.code:X}: {win32.CRASHES[self.code]}"
         return f"exit code 0x{self.code:X}" if self.code >> 31 == 1 else f"exit code {self.code}"
+
+
+def which(name: str, path: str | None = None) -> str | None:
+    """A program on PATH. On Windows, `shutil.which` and the system itself would look in the working folder first."""
+    if os.name != "nt" or os.path.dirname(name):
+        return shutil.which(name, path=path)
+    endings = os.environ.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").lower().split(os.pathsep)
+    names = [name] if os.path.splitext(name)[1].lower() in endings else [name + ending for ending in endings]
+    folders = filter(None, (os.environ.get("PATH", "") if path is None else path).split(os.pathsep))
+    places = (os.path.join(folder.strip('"'), one) for folder in folders for one in names)
+    return next(filter(os.path.isfile, places), None)
+
+
+def _program(name: str) -> str:
+    if os.name != "nt" or os.path.dirname(name):
+        return name
+    if found := which(name):
+        return found
+    raise FileNotFoundError(f"{name} is not on PATH")
 
 
 class _Capture:
@@ -136,7 +156,7 @@ class Command(contextlib.ExitStack):
             # Not closing descriptors lets a child inherit the environment's lock, and nothing else: Python opens files
             # uninheritable. If we are killed, the next run then waits for that child to stop writing.
             self._child = subprocess.Popen(
-                argv,
+                [_program(argv[0]), *argv[1:]],
                 stdin=subprocess.PIPE if has_input else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -28,7 +28,7 @@ def without_userinfo(url: str) -> str:
 
 def _variables_of_login(login: re.Match[str]) -> str:
     user, _, password = login[0].removesuffix("@").partition(":")
-    if VARIABLE.fullmatch(password):
+    if VARIABLE.fullmatch(password) or login[0] == "git@":  # the second is everyone's name over ssh
         return login[0]
     return f"{user}@" if VARIABLE.fullmatch(user) else ""
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -68,7 +67,7 @@ def _named(given: str | os.PathLike[str]) -> Path:
     elif path.is_file():
         found = path
     else:
-        found = shutil.which(str(path))
+        found = process.which(str(path))
     if not found:
         fix = _STRAY_QUOTE if '"' in str(path) else _MAKE_ONE
         raise TargetError("python-not-found", f"There is no Python at {path}.", fix)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -24,7 +23,7 @@ def find_uv() -> str | None:
 
         return uv.find_uv_bin()
     except (ImportError, FileNotFoundError):
-        return shutil.which("uv")
+        return process.which("uv")
 
 
 def interpreter_in(folder: Path) -> Path | None:
@@ -43,7 +42,7 @@ def outside_venvs(variables: Mapping[str, str]) -> Path | None:
     """The first Python on PATH that is no venv's."""
     folders = variables.get("PATH", "").split(os.pathsep)
     path = os.pathsep.join(folder for folder in folders if not os.path.exists(Path(folder).parent / "pyvenv.cfg"))
-    found = shutil.which("python3", path=path) or shutil.which("python", path=path)
+    found = process.which("python3", path=path) or process.which("python", path=path)
     return Path(found) if found else None
 
 
@@ -56,7 +55,7 @@ def has_version(python: Path, version: str, variables: Mapping[str, str]) -> boo
 
 def _candidates(version: str, variables: Mapping[str, str]) -> Iterator[Path]:
     minor = ".".join(version.removesuffix("t").split(".")[:2])
-    if on_path := shutil.which(f"python{minor}{'t' if version.endswith('t') else ''}", path=variables.get("PATH")):
+    if on_path := process.which(f"python{minor}{'t' if version.endswith('t') else ''}", path=variables.get("PATH")):
         yield Path(on_path)
     if uv := find_uv():  # it knows its own Pythons, and Windows' registry
         argv = [uv, "python", "find", "--system", "--no-config", "--no-python-downloads", "--no-cache", version]
@@ -93,7 +92,7 @@ def of_project(variables: Mapping[str, str]) -> Path | None:
         return chosen
     if found := interpreter_in(folders[0] / ".venv") or interpreter_in(root / ".venv"):
         return found
-    if manager == "poetry" and (poetry := shutil.which("poetry", path=variables.get("PATH"))):
+    if manager == "poetry" and (poetry := process.which("poetry", path=variables.get("PATH"))):
         # It would otherwise answer with whichever environment is active.
         own = {name: value for name, value in variables.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")}
         answer = process.run([poetry, "env", "info", "--path"], 60, own)

@@ -28,7 +28,7 @@ def _file(link: Link) -> dict[str, object]:
 def _checkout(checkout: Checkout) -> dict[str, object]:
     if checkout.commit is None:
         return {"directory": {"path": _path(Path(checkout.location)), "editable": checkout.is_editable}}
-    url = checkout.location if checkout.location.startswith("ssh://git@") else text.without_secrets(checkout.location)
+    url = text.without_secrets(checkout.location)
     subfolder = {"subdirectory": checkout.subfolder} if checkout.subfolder else {}
     return {"vcs": {"type": "git", "url": url, "commit-id": checkout.commit, **subfolder}}
 

@@ -87,10 +87,11 @@ def _check_entry(package: Mapping[str, Any], path: Path) -> None:
     links = [_link(file, path) for file in files_of_index]
     if "archive" in package and (archive := _link(package["archive"], path)).is_wheel:
         links.append(archive)
-    for link in links:
+    for link in (link for link in links if link.filename.endswith((".whl", ".tar.gz", ".zip"))):
         if link.project != canonicalize_name(name):
             raise ValueError(f"{link.filename} is not a file of {name}")
-        if "version" in package and link.version != Version(package["version"]):
+        # uv lists the files of one index together, although only some of them may carry the flavour.
+        if "version" in package and Version(link.version.public) != Version(Version(package["version"]).public):
             raise ValueError(f"{link.filename} is not of version {package['version']}")
 
 

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shutil
 import sys
 from collections.abc import Sequence
 
@@ -123,7 +122,7 @@ class Host:
             return None
 
     def which(self, name: str) -> str | None:
-        return shutil.which(name)
+        return process.which(name)
 
     def tool(self, name: str, *elsewhere: str) -> str | None:
         """A program on PATH, or at one of the places where its vendor puts it."""

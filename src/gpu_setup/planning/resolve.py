@@ -143,6 +143,8 @@ def resolve(request: Request, current: Assessment, index: Index, engine: Engine,
     resolution = reuse.marked(resolution, examiner.survey.inventory if examiner.survey else None, request, index.store)
     if _takes_from_users_indexes(resolution):
         plain.guard.raise_if_stopped()
+    if index.stop:
+        index.notice(f"{index.stop.message} This run needs no index.")
     return resolution
 
 

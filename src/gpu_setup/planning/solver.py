@@ -1,16 +1,14 @@
 """Has the engine resolve the user's other requirements, against stand-ins for torch that hold only metadata."""
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpu_setup import files
-from gpu_setup.binaries.metadata import with_extras, without_marker
+from gpu_setup.binaries.metadata import with_extras
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import (
     COMPANIONS,
@@ -29,7 +27,7 @@ from gpu_setup.index.sources import Source
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.inputs.requirements_file import is_built_afresh
 from gpu_setup.model import Build, Python
-from gpu_setup.planning import best_files, healing, vendor_names
+from gpu_setup.planning import best_files, healing, stand_ins, vendor_names
 from gpu_setup.planning.index_guard import IndexGuard
 from gpu_setup.planning.resolution import BuildPackage, EngineInput, HeldBack
 from gpu_setup.planning.source_packages import SourcePackages, named_in
@@ -64,11 +62,6 @@ def fallback_index(torch_source: Source | None) -> str | None:
     return torch_source.url if torch_source and torch_source.publisher else None
 
 
-def _between(releases: Iterable[str]) -> str:
-    ordered = sorted(releases, key=Version)
-    return f">={ordered[0]},<={ordered[-1]}"
-
-
 @dataclass(frozen=True)
 class Solver:
     engine: Engine
@@ -93,7 +86,7 @@ class Solver:
         return self.requirements.lifted is not None
 
     def _resolve_once(
-        self, requirements: Sequence[str], constraints: Sequence[str], stand_ins: Path | None, how: Resolving = PLAINLY
+        self, requirements: Sequence[str], constraints: Sequence[str], folder: Path | None, how: Resolving = PLAINLY
     ) -> dict[str, ResolvedPackage]:
         if not requirements:
             return {}
@@ -102,12 +95,12 @@ class Solver:
         sources = sources.allowing_wheels((*TORCH_AND_COMPANIONS, *stood_in_for))
         if self.wheels_only:
             sources = replace(sources, policies=(("only-binary", ":all:"),))
-        if stand_ins:
-            sources = replace(sources, find_links=(*sources.find_links, str(stand_ins)))
+        if folder:
+            sources = replace(sources, find_links=(*sources.find_links, str(folder)))
         return self.engine.resolve(requirements, constraints, sources, how)
 
     def _resolve_as_asked(
-        self, given: EngineInput, provided: Collection[str], stand_ins: Path | None
+        self, given: EngineInput, provided: Collection[str], folder: Path | None
     ) -> dict[str, ResolvedPackage]:
         asked, sources = self.requirements, self.source_packages
         constraints = [*(line.text for line in asked.constraints), *given.constraints, *sources.constraints(provided)]
@@ -118,13 +111,11 @@ class Solver:
             afresh=tuple(line.text for line in asked.others if is_built_afresh(line)),
         )
         if not asked.no_deps:
-            return self._resolve_once(
-                [*given.requirements, *sources.requirements(provided)], constraints, stand_ins, how
-            )
+            return self._resolve_once([*given.requirements, *sources.requirements(provided)], constraints, folder, how)
         # torch still gets its own dependencies, in the user's version of one that is named.
-        of_torch = self._resolve_once(given.requirements, constraints, stand_ins)
+        of_torch = self._resolve_once(given.requirements, constraints, folder)
         lines = sources.requirements((), without=provided)
-        users = self._resolve_once(lines, constraints, stand_ins, replace(how, no_deps=True))
+        users = self._resolve_once(lines, constraints, folder, replace(how, no_deps=True))
         return {name: package for name, package in of_torch.items() if name not in asked.other_names} | users
 
     def _changes_sources(self, versions: Mapping[str, str]) -> bool:
@@ -144,12 +135,12 @@ class Solver:
         return self.source_packages.learn(failure)
 
     def _resolve_around_sources(
-        self, given: EngineInput, provided: Collection[str], stand_ins: Path | None
+        self, given: EngineInput, provided: Collection[str], folder: Path | None
     ) -> dict[str, ResolvedPackage]:
         sources = self.source_packages
         while True:
             try:
-                resolved = self._resolve_as_asked(given, provided, stand_ins)
+                resolved = self._resolve_as_asked(given, provided, folder)
             except BuildFailure as failure:
                 if self._learns_from(failure):
                     continue
@@ -168,42 +159,30 @@ class Solver:
         return {*self.installed, *map(name_of, of_folders), *(cautious.packages if cautious else ())}
 
     def _resolve_guarded(
-        self, given: EngineInput, provided: Collection[str], stand_ins: Path | None
+        self, given: EngineInput, provided: Collection[str], folder: Path | None
     ) -> dict[str, ResolvedPackage]:
         """If a source turns out to have failed, it tries once more without that."""
         if self.wheels_only:  # on the guard's own behalf
-            return self._resolve_around_sources(given, provided, stand_ins)
+            return self._resolve_around_sources(given, provided, folder)
         named = [line.name for line in self.requirements.others if line.name and not line.is_direct]
         if given.requirements or self.requirements.others:
             self.guard.before_resolving(named, self._in_play)
         try:
-            return self._resolve_around_sources(given, provided, stand_ins)
+            return self._resolve_around_sources(given, provided, folder)
         except (NetworkError, ResolutionError, BuildFailure):
             if not self.guard.after_failure(named, self._in_play):
                 raise
-        return self._resolve_around_sources(given, provided, stand_ins)
+        return self._resolve_around_sources(given, provided, folder)
 
     def _resolve(
-        self, given: EngineInput, provided: Collection[str] = (), stand_ins: Path | None = None
+        self, given: EngineInput, provided: Collection[str] = (), folder: Path | None = None
     ) -> dict[str, ResolvedPackage]:
-        """The user's requirements and these."""
+        """The user's requirements and these. `folder` holds stand-ins to choose from."""
         if as_they_were := healing.same_versions(self.emptied, self.requirements, provided):
             with contextlib.suppress(ResolutionError):
                 held = replace(given, constraints=(*given.constraints, *as_they_were))
-                return self._resolve_guarded(held, provided, stand_ins)
-        return self._resolve_guarded(given, provided, stand_ins)
-
-    def _stand_ins(self, builds: Sequence[Build]) -> Path:
-        folder = files.new_folder(self.engine.work)
-        torch_releases: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for build in builds:
-            stubs.write(folder, "torch", build.label)
-            for project in COMPANIONS:
-                for version in known.companion_versions(project, build):
-                    torch_releases[project, version].append(build.version)
-        for (project, version), releases in torch_releases.items():
-            stubs.write(folder, project, f"{version}+offered", [f"torch{_between(releases)}"])
-        return folder
+                return self._resolve_guarded(held, provided, folder)
+        return self._resolve_guarded(given, provided, folder)
 
     def preresolve(self, builds: Sequence[Build], as_given: Mapping[str, str] | None = None) -> Preresolution:
         """torch is only constrained here, not required, so the user's packages get their newest versions first.
@@ -212,16 +191,16 @@ class Solver:
         """
         if not self.requirements.others or self.requirements.no_deps:
             return Preresolution()
-        stand_ins = self._stand_ins(builds)
+        folder = stand_ins.of_releases(builds, self.engine.work)
         releases = {build.version for build in builds}
         excluded = {build.version for build in known.every_build(self.python.platform)} - releases
         given = {name: stubs.requirement(self.engine.work, name, version) for name, version in (as_given or {}).items()}
         while True:
-            limit = ",".join([f"torch{_between(releases)}", *(f"!={release}" for release in sorted(excluded))])
+            limit = ",".join([f"torch{stand_ins.between(releases)}", *(f"!={release}" for release in sorted(excluded))])
             overrides = tuple(({"torch": limit, **{name: name for name in COMPANIONS}} | given).values())
             limits = EngineInput((), (limit, *given.values()), overrides=overrides if self._overrides else ())
             try:
-                resolved = self._resolve(limits, (), stand_ins)
+                resolved = self._resolve(limits, (), folder)
             except ResolutionError as conflict:
                 if vendor_names.is_about_one(conflict):  # which only a build's own index has, so each build must tell
                     return Preresolution()
@@ -248,21 +227,6 @@ class Solver:
         lifted = replace(self, requirements=replace(self.requirements, lifted=()))
         return self.engine.name == "uv" and not self._overrides and lifted.preresolve_with_any_torch(builds) is not None
 
-    def _stand_ins_for(
-        self, build_packages: Mapping[str, BuildPackage], given: EngineInput, chosen: Mapping[str, BuildPackage]
-    ) -> dict[str, str]:
-        """Each carries its extras, which any other package may ask for."""
-        work, found = self.engine.work, {}
-        for name, package in build_packages.items():
-            requires = [*map(without_marker, package.general_requirements), *package.metadata.of_extras]
-            found[name] = stubs.requirement(work, name, package.version, requires)
-        for name, package in chosen.items():
-            requires = [] if self.requirements.no_deps else list(map(str, package.metadata.requires))
-            found[name] = stubs.requirement(work, name, package.version, requires)
-        for name, version in given.as_given.items():
-            found[name] = stubs.requirement(work, name, version, given.staying[name].of_extras)
-        return found
-
     def vendors_offers(self, own: Mapping[str, BuildPackage], given: EngineInput) -> dict[str, Requirement]:
         """What the build may come to require of the vendor's index, and is not there yet."""
         required = vendor_names.required_by([*given.staying.values(), *(package.metadata for package in own.values())])
@@ -274,36 +238,36 @@ class Solver:
             and not (name in self.installed and requirement.specifier.contains(self.installed[name], prereleases=True))
         }
 
-    def _limits(self, build_packages: Mapping[str, BuildPackage], offers: Mapping[str, Requirement]) -> list[str]:
-        """A stand-in shows in the answer if anything needs it, and keeps the engine from looking for the name."""
-        work = self.engine.work
-        limits = [stubs.requirement(work, name, vendor_names.some_version(offers[name])) for name in offers]
-        if self.requirements.no_deps:  # the user's packages are then resolved apart from torch's
-            general = (found for package in build_packages.values() for found in package.general_requirements)
-            limits += [f"{found.name}{found.specifier}" for found in general if found.specifier]
-        return limits
+    def _limits_of_build(self, build_packages: Mapping[str, BuildPackage]) -> list[str]:
+        """With --no-deps the user's packages are resolved apart from torch's, and must still suit it."""
+        general = (found for package in build_packages.values() for found in package.general_requirements)
+        return [f"{found.name}{found.specifier}" for found in general if found.specifier and self.requirements.no_deps]
 
     def resolve(
         self, build_packages: Mapping[str, BuildPackage], given: EngineInput, chosen: Mapping[str, BuildPackage]
     ) -> dict[str, ResolvedPackage]:
         """What changes besides `build_packages` and the `chosen` wheels of other packages."""
-        stand_ins = self._stand_ins_for(build_packages, given, chosen)
+        work = self.engine.work
+        own = stand_ins.of_build(build_packages, given, work)
+        own |= stand_ins.of_chosen(chosen, work, no_deps=self.requirements.no_deps)
         offers = self.vendors_offers({**build_packages, **chosen}, given)
         of_build = [*build_packages, *given.staying]
         extras = self.requirements.extras_of_ignored
         still_wanted = [with_extras(name, extras[name]) for name in of_build if extras.get(name)]
         given = replace(
             given,
-            requirements=(*stand_ins.values(), *given.requirements, *still_wanted),
-            constraints=(*given.constraints, *self._limits(build_packages, offers)),
+            requirements=(*own.values(), *given.requirements, *still_wanted),
+            constraints=(
+                *given.constraints,
+                *stand_ins.of_offers(offers, work),
+                *self._limits_of_build(build_packages),
+            ),
         )
         if self._overrides:
-            given = replace(
-                given, overrides=tuple(stand_ins.get(name, name) for name in of_build if goes_with_torch(name))
-            )
+            given = replace(given, overrides=tuple(own.get(name, name) for name in of_build if goes_with_torch(name)))
         resolved = self._resolve(given, {*build_packages, *chosen})
         resolved = healing.again(self.emptied, self.requirements, self.source_packages) | resolved
-        others = {name: package for name, package in resolved.items() if name not in stand_ins}
+        others = {name: package for name, package in resolved.items() if name not in own}
         if stray := [name for name in others if name in TORCH_AND_COMPANIONS]:
             message = f"The requirements need another {stray[0]} than this build's."
             raise ResolutionError("requirements-conflict", message, f"Name {stray[0]} on the command line too.")

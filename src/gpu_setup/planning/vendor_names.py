@@ -32,12 +32,6 @@ def required_by(packages: Iterable[Metadata]) -> dict[str, Requirement]:
     return {name_of(found): found for found in requirements if has_trait(name_of(found), "vendor-index-only")}
 
 
-def some_version(requirement: Requirement) -> str:
-    """One that meets it, for a stand-in."""
-    named = (clause.version.removesuffix(".*") for clause in requirement.specifier)
-    return next((version for version in named if requirement.specifier.contains(version, prereleases=True)), "0")
-
-
 def is_about_one(conflict: ResolutionError) -> bool:
     words = re.findall(r"(?<![\w/.+-])[A-Za-z][\w-]*", conflict.evidence)
     return any(has_trait(canonicalize_name(word), "reserved") for word in words)
