@@ -52,6 +52,18 @@ def test_an_extra_of_a_frozen_pin_outlives_its_version(install, venv, extras):
     assert {"devtools": "1", "nvidia-cudnn-cu13": "9.1"}.items() <= venv.packages().items()
 
 
+@pytest.mark.parametrize("has_torch", [False, True])
+def test_a_frozen_pin_holds_where_torch_allows_it(install, call, index, venv, has_torch):
+    index.add("whl/cu132", wheels.torch("2.16.0+cu132", ("80",), ["nvidia-cudnn-cu13>=9", "triton==3.8"]))
+    index.add("simple", wheels.wheel("nvidia-cudnn-cu13", "9.2"))
+    if has_torch:
+        install("rtx-4080", no_verify=True)
+    Path("r.txt").write_text("torch==2.16.0\nnvidia-cudnn-cu13==9.1\ntriton==3.0\n")
+    install("rtx-4080", requirements="r.txt", no_verify=True)
+    assert {"nvidia-cudnn-cu13": "9.1", "triton": "3.8"}.items() <= venv.packages().items()
+    assert "Ignoring 1 pin(s) such as triton==3.0" in call.said()
+
+
 def test_an_extra_is_in_locks_bundles_and_exports(call, extras):
     lock = call(partial(export, "pylock"), "rtx-4080", "wants-tools").text
     assert 'name = "devtools"' in lock and 'name = "plain"' in lock
@@ -112,7 +124,8 @@ def test_no_request_breaks_what_torch_requires(install, refused, index, has_torc
     index.add("simple", wheels.wheel("basics", "1.0"))
     if has_torch:
         install("bare-server", no_verify=True)
-    refused("requirements-conflict", "bare-server", "basics==1.0", **options)
+    error = refused("requirements-conflict", "bare-server", "basics==1.0", **options)
+    assert ("would break torch" in error.message) == has_torch
 
 
 def test_an_upgrade_stays_within_what_torch_requires(install, plan, index):
@@ -125,7 +138,9 @@ def test_an_upgrade_stays_within_what_torch_requires(install, plan, index):
 def test_another_version_of_a_library_under_torch_is_refused(install, refused, index):
     index.add("simple", wheels.wheel("nvidia-cudnn-cu13", "9.2"))
     install("rtx-4080", no_verify=True)
-    assert "would break torch" in refused("requirements-conflict", "rtx-4080", "nvidia-cudnn-cu13==9.2").message
+    assert (
+        "would break torch" in refused("requirements-conflict", "rtx-4080", "torch", "nvidia-cudnn-cu13==9.2").message
+    )
 
 
 def test_hashes_in_hex_are_no_damage(install, doctor, index, venv):

@@ -124,5 +124,7 @@ def test_exported_requirements_keep_the_hashes_and_pip_takes_them(call, venv, li
     Path("out.txt").write_text(exported)
     venv.pip("install", "--require-hashes", "-r", "out.txt")
     assert venv.torch() == "2.16.0+cu132" and "plain" in venv.packages()
+    dockerfile = call(partial(export, "dockerfile"), "rtx-4080", requirements="r.txt").text
+    assert line("plain==1.0", "sha512") in dockerfile.partition("COPY <<'END'")[2].partition("END\n")[0]
     call(partial(export, "uv"), "bare-server", requirements="r.txt", cpu=True)
     assert "no place for your hashes" in call.said()

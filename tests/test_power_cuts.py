@@ -78,3 +78,20 @@ def test_a_package_that_the_request_does_not_need_is_left_as_it_is(install, venv
     install("bare-server", "plain")
     empty(venv.site, "plain/*")
     assert not install("bare-server").changed
+
+
+@pytest.mark.parametrize("note", ["uv_cache.json", "WHEEL", "INSTALLER"])
+def test_in_what_uv_notes_of_a_package(install, venv, note):
+    name, body = wheels.wheel("local", "1")
+    Path(name).write_bytes(body)
+    install("bare-server", "local", find_links=".")
+    empty(venv.site, f"local-*/{note}")
+    assert install("bare-server", "local", find_links=".").changed
+    assert not install("bare-server", "local", find_links=".", installer="uv").changed
+
+
+def test_doctor_sees_it_in_a_dependency_of_torch(install, doctor, venv):
+    install("bare-server")
+    empty(venv.site, "basics/*.py")
+    found = doctor("bare-server", no_verify=True).findings[0]
+    assert (found.code, found.evidence, found.fixable) == ("files-damaged", "basics/__init__.py is empty", True)

@@ -120,6 +120,20 @@ def test_an_index_that_answers_403_for_what_it_lacks_is_used(install, index, oth
     assert {"internal": "1", "plain": "1.0", "numpy": "2.3.0"}.items() <= venv.packages().items()
 
 
+def test_uvs_settings_can_say_that_403_is_no_refusal(install, venv, private, fails, monkeypatch):
+    monkeypatch.delenv("UV_NO_CONFIG")
+    Path("uv.toml").write_text(f'[[index]]\nurl = "{private}"\nignore-error-codes = [403]\n')
+    fails(403)
+    install("bare-server", "plain")
+    assert "plain" in venv.packages()
+
+
+def test_an_expired_login_is_called_that(refused, other, private):
+    other.login = "ann:new"
+    error = refused("login-required", "bare-server", extra_index_url=private.replace("://", "://ann:old@"))
+    assert "refuses the login" in error.message and "old" not in str(error)
+
+
 @not_on_windows("its keyring is a shell script")
 @pytest.mark.parametrize(
     "setting", ["UV_KEYRING_PROVIDER", pytest.param("PIP_KEYRING_PROVIDER", marks=pytest.mark.slow)]

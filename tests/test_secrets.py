@@ -65,6 +65,19 @@ def test_an_export_keeps_the_variable_and_installs(project, venv, form):
     assert "inhouse" in venv.packages()
 
 
+def test_a_lock_keeps_a_variable_that_is_the_password(index, other, venv, monkeypatch):
+    other.add("private", wheels.wheel("inhouse", "1"))
+    other.login = f"ann:{TOKEN}"
+    Path("r.txt").write_text(f"--extra-index-url {other.url.replace('://', '://ann:${REPO}@')}/private\ninhouse\n")
+    words = ["--cpu", "--python", venv]
+    assert "${REPO}, and that variable is not set" in cli("export", "pylock", "-r", "r.txt", *words, code=1).stderr
+    with_token = os.environ | {"REPO": TOKEN}
+    Path("pylock.toml").write_text(cli("export", "pylock", "-r", "r.txt", *words, env=with_token).stdout)
+    assert "Set REPO" in cli("install", "-r", "pylock.toml", *words, code=1).stderr
+    cli("install", "-r", "pylock.toml", "--no-verify", *words, env=with_token)
+    assert "inhouse" in venv.packages() and readable_files_with(TOKEN, venv.path, Path.cwd()) == []
+
+
 def readable_files_with(secret, *folders):
     found = []
     for parent, below, names in (entry for folder in folders for entry in os.walk(folder)):

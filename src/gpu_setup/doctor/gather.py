@@ -121,7 +121,7 @@ def installed(survey: Survey, constraints: BuildConstraints) -> Installed:
         site=str(environment.site),
         build=inventory.build,
         present=inventory.torch is not None,
-        damage=tuple(damage.find(inventory)),
+        damage=(*damage.find(inventory), *damage.of_dependencies(inventory)),
         missing=tuple(requirement.name for requirement in missing if not belongs_to_build(requirement)),
         mismatches=_companion_mismatches(survey),
         conflicts=survey.conflicts(constraints),

@@ -103,6 +103,10 @@ class UntrustedCertificate(NetworkError):
     """The engine refused a server's certificate."""
 
 
+class UnreadableEnvironment(InstallError):
+    """The engine fails at a damaged file of an installed package."""
+
+
 class UnreadableReport(InstallError):
     """The engine has resolved, and its answer is in a form that we do not know."""
 

@@ -9,13 +9,14 @@ from gpu_setup.errors import InstallError
 from gpu_setup.index.sources import SourceSettings
 from gpu_setup.model import EngineName
 
-Reason = Literal["foreign-target", "uv-unusable", "uv-broken", "pip-only-setting", "certificate", "report"]
+Reason = Literal["foreign-target", "uv-unusable", "uv-broken", "pip-only-setting", "certificate", "report", "emptied"]
 _EXPLANATIONS: dict[Reason, str] = {
     "foreign-target": "Resolving with uv: pip cannot evaluate requirements for another platform or Python.",
     "uv-unusable": "Using pip, because uv {detail} or later is not installed.",
     "uv-broken": "Using pip, because uv does not start ({detail}).",
     "certificate": "Trying pip, because uv refuses the certificate of a package source.",
     "report": "Using pip, because this uv reports in a form that gpu-setup does not know.",
+    "emptied": "Using pip, because uv stops at an empty file of an installed package.",
     "pip-only-setting": "Using pip, because uv has no equal of pip's {detail}.",
 }
 

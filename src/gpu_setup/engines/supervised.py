@@ -12,16 +12,22 @@ from gpu_setup.engines.base import (
     ExactRequirement,
     ResolvedPackage,
     Resolving,
+    UnreadableEnvironment,
     UnreadableReport,
     UntrustedCertificate,
 )
-from gpu_setup.engines.choose import EngineChoice
+from gpu_setup.engines.choose import EngineChoice, Reason
 from gpu_setup.errors import GpuSetupError, InstallError, ResolutionError
 from gpu_setup.index.sources import Source, SourceSettings
 from gpu_setup.index.vendors import is_vendors
 from gpu_setup.model import EngineName
 
 T = TypeVar("T")
+_PIP_MAY_DO_BETTER: dict[type[GpuSetupError], Reason] = {
+    UntrustedCertificate: "certificate",
+    UnreadableReport: "report",
+    UnreadableEnvironment: "emptied",
+}
 
 
 def _in_order(sources: SourceSettings, choice: EngineChoice) -> SourceSettings:
@@ -56,10 +62,10 @@ class Supervised:
         allowed = _in_order(sources, choice)
         try:
             return action(engine, allowed)
-        except (UntrustedCertificate, UnreadableReport) as error:
+        except (UntrustedCertificate, UnreadableReport, UnreadableEnvironment) as error:
             if not choice.may_fall_back:
                 raise
-            self._choice = EngineChoice("pip", "report" if isinstance(error, UnreadableReport) else "certificate")
+            self._choice = EngineChoice("pip", _PIP_MAY_DO_BETTER[type(error)])
             self._engine = self._make(self._choice)
         except GpuSetupError as error:
             if (stop := allowed.stop) and _may_lack_a_package(error):

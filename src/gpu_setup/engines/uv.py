@@ -14,6 +14,7 @@ from gpu_setup.engines.base import (
     ExactRequirement,
     ResolvedPackage,
     Resolving,
+    UnreadableEnvironment,
     UnreadableReport,
     build_flags,
     in_batches,
@@ -39,6 +40,7 @@ _TRIPLES = {
     "macos_x86_64": "x86_64-apple-darwin",
 }
 _UNWRITABLE = r"(?i)failed to initialize cache|os error (1|5|13|30)\)"
+_NOTES = ("uv_cache.json", "uv_build.json", "direct_url.json")
 _MANYLINUX_MINORS = (17, 28, *range(31, 41))
 # These would undo the choice of build, send packages elsewhere, or are merged into our own settings already.
 _DROPPED = ("UV_TORCH_BACKEND", "UV_CONSTRAINT", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_FIND_LINKS", "UV_NO_SOURCES")
@@ -173,6 +175,12 @@ class Uv:
         """uv fails at an installed package whose METADATA is empty, unless it is to replace that."""
         return [package.name for package in scan(self._runner.environment.own_sites) if package.lacks_metadata]
 
+    @cached_property
+    def _emptied_note(self) -> Path | None:
+        """It reads these of every installed package, whatever it is to replace."""
+        notes = (package.folder / name for package in scan(self._runner.environment.own_sites) for name in _NOTES)
+        return next((path for path in notes if path.is_file() and path.stat().st_size == 0), None)
+
     def _command(self, *words: str) -> list[str]:
         # Left alone, uv would download a Python when asked to resolve for another version.
         python = str(self._runner.environment.executable)
@@ -219,6 +227,9 @@ class Uv:
             flags.append(f"--overrides={Path(self._runner.write(how.overrides)).as_uri()}")
         if self._empty_for:
             return self._compile(file, self._empty_for, sources, *flags)
+        if emptied := self._emptied_note:
+            failure = self._runner.failed("resolving", f"It cannot read {emptied}, which is empty.")
+            raise UnreadableEnvironment(failure.code, failure.message, failure.fix, failure.evidence)
         # A dry run changes nothing, but uv would refuse one for a Python that the system manages.
         words = ["--dry-run", "--break-system-packages", "--output-format=json", "-r", file, *flags]
         words += _as_arguments(line for line in how.afresh if line in requirements)

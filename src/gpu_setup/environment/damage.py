@@ -124,6 +124,12 @@ def emptied_packages(inventory: Inventory, roots: Collection[str]) -> dict[str, 
     return {package.name: package for package in beside if package.emptied_file}
 
 
+def of_dependencies(inventory: Inventory) -> list[str]:
+    """Of torch's general ones, which an install mends without replacing torch."""
+    emptied = emptied_packages(inventory, inventory.build_packages.keys())
+    return [f"{package.emptied_file} is empty" for package in emptied.values()]
+
+
 def _difference(package: Distribution, entry: RecordEntry) -> str | None:
     path = Path(disk.unlimited(package.site / entry.path))
     if not os.path.isfile(path):

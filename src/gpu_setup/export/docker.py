@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Sequence
 
 from gpu_setup.export import pip
 from gpu_setup.export.recipe import Recipe
@@ -9,7 +10,18 @@ from gpu_setup.model import Backend, Machine
 from gpu_setup.selection import containers
 from gpu_setup.variables import VARIABLE
 
+_INSTALL = "python -m pip install --no-cache-dir -r"
 _SYSTEM_PACKAGES = {"rocm": "libatomic1 libquadmath0"}
+
+
+def _from_pipe(run: str, wanted: Sequence[str]) -> list[str]:
+    steps = [f"{run} printf '%s\\n'", *(f"    {shlex.quote(line)}" for line in wanted), f"  | {_INSTALL} /dev/stdin"]
+    return [" \\\n".join(steps)]
+
+
+def _from_file(run: str, wanted: Sequence[str]) -> list[str]:
+    """Hashes soon pass the 128 KiB that Linux allows a command."""
+    return ["COPY <<'END' /requirements.txt", *wanted, "END", f"{run} {_INSTALL} /requirements.txt"]
 
 
 def dockerfile(recipe: Recipe) -> str:
@@ -30,13 +42,14 @@ def dockerfile(recipe: Recipe) -> str:
     # pip fills the variables in. As secrets of the build, they stay out of the image and of its history.
     secrets = list(dict.fromkeys(VARIABLE.findall("\n".join(wanted))))
     if secrets:
-        flags = " ".join(f"--secret id={name}" for name in secrets)
-        lines = ["# syntax=docker/dockerfile:1", *lines, pip.comment(f"Build it with: docker build {flags} .")]
-    mounts = "".join(f"--mount=type=secret,id={name},env={name},required=true " for name in secrets)
-    steps = [f"RUN {mounts}printf '%s\\n'", *(f"    {shlex.quote(line)}" for line in wanted)]
-    steps += ["  | python -m pip install --no-cache-dir -r /dev/stdin"]
-    lines += [" \\\n".join(steps), 'RUN python -c "import torch; print(torch.__version__)"']
-    return "\n".join(lines) + "\n"
+        lines.append(
+            pip.comment(f"Build it with: docker build {' '.join(f'--secret id={name}' for name in secrets)} .")
+        )
+    run = "RUN" + "".join(f" --mount=type=secret,id={name},env={name},required=true" for name in secrets)
+    lines += _from_file(run, wanted) if recipe.hashed else _from_pipe(run, wanted)
+    lines.append('RUN python -c "import torch; print(torch.__version__)"')
+    syntax = ["# syntax=docker/dockerfile:1"] if secrets or recipe.hashed else []
+    return "\n".join([*syntax, *lines]) + "\n"
 
 
 def docker_run(backend: Backend, machine: Machine) -> str:

@@ -88,7 +88,10 @@ def cancelled() -> NetworkError:
     return NetworkError("cancelled", "The download was cancelled.")
 
 
-def http_error(url: str, status: int) -> NetworkError:
+def http_error(url: str, status: int, *, had_login: bool = False) -> NetworkError:
+    if status == 401 and had_login:
+        fix = "Renew it where it is given: in the URL, or else in UV_INDEX_<NAME>_PASSWORD or ~/.netrc."
+        return NetworkError("login-required", f"{host_of(url)} refuses the login (HTTP 401).", fix)
     if status in (401, 407):
         fix = "Put user:password@ in its URL, or add the host to ~/.netrc."
         return NetworkError("login-required", f"{host_of(url)} asks for a login (HTTP {status}).", fix)

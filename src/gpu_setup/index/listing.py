@@ -79,7 +79,7 @@ class Listings:
             response.close()
             if response.status_code in (403, 404, 410):
                 return None
-            raise http_error(url, response.status_code)
+            raise http_error(url, response.status_code, had_login="Authorization" in response.request.headers)
         text = self.client.read(response, MAX_PAGE).decode("utf-8", "replace")
         if not re.search(r'\.whl|\.tar\.gz|"files"', text) and _LOGIN.search(text):
             self.login_pages.add(url)

@@ -96,6 +96,8 @@ class SourceSettings:
     """uv's, if the user has set one."""
     uv_overridden: frozenset[str] = frozenset()
     """The packages on which, or of which, uv's settings replace the requirements."""
+    may_answer_403: frozenset[str] = frozenset()
+    """The indexes of which uv's settings say that this means no refusal."""
     named_by: Mapping[str, Setting] = field(default_factory=dict)
     """For each of `urls`."""
     passed_over: tuple[str, ...] = ()

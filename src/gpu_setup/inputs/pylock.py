@@ -24,6 +24,7 @@ from gpu_setup.index.links import Link
 from gpu_setup.inputs.requirements_file import expanded
 from gpu_setup.model import Python
 from gpu_setup.text import series, some
+from gpu_setup.variables import VARIABLE
 
 AGAIN = "Write a lock for this machine with `gpu-setup export pylock`, from the same requirements."
 _MEMBERSHIP = re.compile(r"""["']([\w.-]+)["']\s+(not\s+)?in\s+(extras|dependency_groups)""")
@@ -134,7 +135,12 @@ def _with_variables(value: Any, variables: Mapping[str, str], key: str = "") -> 
         return {name: _with_variables(item, variables, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_with_variables(item, variables) for item in value]
-    return expanded(value, variables) if key in ("url", "path") else value
+    if key not in ("url", "path"):
+        return value
+    if unset := VARIABLE.search(value := expanded(value, variables)):
+        message = f"An address in the lock has {unset[0]}, and that variable is not set."
+        raise InputError("requirements-invalid", message, f"Set {unset[1]}, and run the command again.")
+    return value
 
 
 def _hash_options(file: Mapping[str, Any]) -> str:

@@ -73,10 +73,15 @@ class RequirementLine:
         return self.name
 
     @property
-    def is_exact(self) -> bool:
-        """Whether it allows one version alone."""
+    def exact_version(self) -> str | None:
+        """If it allows one version alone."""
         clauses = self.requirement.specifier if self.requirement else ()
-        return any(clause.operator in ("==", "===") and not clause.version.endswith("*") for clause in clauses)
+        exact = (clause.version for clause in clauses if clause.operator in ("==", "==="))
+        return next((version for version in exact if not version.endswith("*")), None)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.exact_version is not None
 
     @property
     def is_direct(self) -> bool:

@@ -27,7 +27,7 @@ class Requirements:
     hashed: Mapping[str, RequirementLine]
     """The lines that carry hashes, by name."""
     ignored: tuple[RequirementLine, ...]
-    """Pins of the vendor packages of whichever build the file was frozen from."""
+    """Pins of the vendor packages of whichever build the file was frozen from. They hold only if ours allows them."""
     names_torch: bool = False
     upgrade: bool = False
     """Whether the packages that are named move to their newest versions."""
@@ -51,6 +51,11 @@ class Requirements:
     def extras_of_ignored(self) -> dict[str, frozenset[str]]:
         """A pin's version is the old build's, but its extras are wanted of the new build's package too."""
         return {line.name: line.extras for line in self.ignored if line.name and line.extras}
+
+    def frozen_pin(self, project: str) -> SpecifierSet | None:
+        return next(
+            (line.requirement.specifier for line in self.ignored if line.requirement and line.name == project), None
+        )
 
     def config_settings(self, project: str) -> tuple[str, ...]:
         return tuple(setting for line in self.others if line.name == project for setting in line.config_settings)

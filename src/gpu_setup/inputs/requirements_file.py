@@ -181,7 +181,10 @@ class Reader:
             if self._line_count > MAX_LINES or len(line) > MAX_LINE:
                 message = f"{name}, line {number}: past the limit of {MAX_LINES} lines of {MAX_LINE} characters."
                 raise InputError("requirements-invalid", message, "Check the file.")
-            self.add_line(expanded(line, self._variables), Origin(name, number), role, file)
+            line = expanded(line, self._variables)
+            if "://" in line and (unset := variables.VARIABLE.search(line)) and unset[1] != "PROJECT_ROOT":  # uv's own
+                self.note(f"{name}, line {number} has {unset[0]}, and that variable is not set.")
+            self.add_line(line, Origin(name, number), role, file)
         self._open_files.pop()
 
     def _received(self, file: str) -> str:

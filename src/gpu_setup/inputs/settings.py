@@ -97,6 +97,7 @@ def read(prefix: Path | None, variables: Mapping[str, str]) -> Configuration:
         link_mode=uv.link_mode,
         index_strategy=uv.index_strategy,
         uv_overridden=frozenset(uv.overridden),
+        may_answer_403=frozenset(uv.may_answer_403),
         named_by=named_by,
         uv_config=uv.for_engine,
         policies=_policies(pip),

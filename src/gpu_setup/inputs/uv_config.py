@@ -29,6 +29,7 @@ class UvSettings:
     link_mode: str | None = None
     index_strategy: str | None = None
     overridden: set[str] = field(default_factory=set)
+    may_answer_403: set[str] = field(default_factory=set)
     named_by: dict[str, Setting] = field(default_factory=dict)
     for_engine: str | None = None
     """The files' settings as one file, without those that would upset an install of ours."""
@@ -98,17 +99,22 @@ def _from_variables(variables: Mapping[str, str]) -> UvSettings:
     )
 
 
+def _add_index(sources: UvSettings, index: dict[str, Any], variables: Mapping[str, str]) -> None:
+    url = with_login(index["url"], index.get("name", ""), variables)
+    if 403 in index.get("ignore-error-codes", ()):
+        sources.may_answer_403.add(url)
+    if index.get("format") == "flat":
+        sources.find_links.append(url)
+    elif index.get("default"):
+        sources.default_indexes.append(url)
+    else:
+        sources.extra_indexes.append(url)
+
+
 def _add_section(sources: UvSettings, section: dict[str, Any], folder: Path, variables: Mapping[str, str]) -> None:
     for index in section.get("index", ()):
-        if index.get("explicit"):
-            continue
-        url = with_login(index["url"], index.get("name", ""), variables)
-        if index.get("format") == "flat":
-            sources.find_links.append(url)
-        elif index.get("default"):
-            sources.default_indexes.append(url)
-        else:
-            sources.extra_indexes.append(url)
+        if not index.get("explicit"):
+            _add_index(sources, index, variables)
     if section.get("index-url"):
         sources.default_indexes.append(section["index-url"])
     sources.extra_indexes += section.get("extra-index-url", [])

@@ -67,7 +67,7 @@ class IndexGuard:
 
     def _find_refusal(self, source: Source, in_play: InPlay) -> None:
         """An index on S3 answers 403 for what it lacks, so that is a refusal only if no page of it can be found."""
-        if source.url in self._index.faults:
+        if source.url in self._index.faults or source.url in self._index.settings.may_answer_403:
             return
         if self._is_refusing(source) and not source.flat:
             with contextlib.suppress(NetworkError):
@@ -76,6 +76,10 @@ class IndexGuard:
             self._ask([source], in_play())
         if self._is_refusing(source):
             error = forbidden(without_userinfo(source.url))
+            error.fix += (
+                " If it only lacks these packages, have it serve its top page, or list it in uv's settings with "
+                "ignore-error-codes = [403]."
+            )
             self._index.faults.setdefault(source.url, Fault(source, _ON_EVERY_INDEX, error))
 
     def _find_missing_folder(self, source: Source) -> None:

@@ -66,6 +66,19 @@ def _companion_packages(
     return {name: p for name, p in packages.items() if name in companions or versions.get(name) != p.version}
 
 
+def _frozen_pins_that_hold(current: Keep) -> dict[str, str]:
+    """Those of a frozen file that ask for another version of a vendor package, which the installed torch allows."""
+    inventory, found = current.inventory, {}
+    for line in current.inputs.requirements.ignored:
+        if not (line.requirement and line.name in inventory.build_packages) or inventory.meets(line.requirement):
+            continue
+        version = line.exact_version or ""
+        of_build = [needed for needed in inventory.build_requirements if name_of(needed) == line.name]
+        if not has_trait(line.name, "vendor-index-only") and all(version in needed.specifier for needed in of_build):
+            found[line.name] = f"{line.name}=={version}"
+    return found
+
+
 def _more_requirements(current: Keep, adding: Mapping[str, BuildPackage]) -> list[str]:
     """What the installed torch lacks, and what it needs of the packages that are about to change."""
     inventory, asked = current.inventory, current.inputs.requirements
@@ -74,6 +87,7 @@ def _more_requirements(current: Keep, adding: Mapping[str, BuildPackage]) -> lis
         requirements += inventory.outdated
     if adding or asked.others or mismatches.numpy_too_new(inventory):
         requirements += constraints_of(current.fit.build)
+    requirements += _frozen_pins_that_hold(current).values()
     for name, extras in asked.extras.items():
         if extras and name not in adding:
             requirements.append(with_extras(name, extras))
@@ -82,7 +96,7 @@ def _more_requirements(current: Keep, adding: Mapping[str, BuildPackage]) -> lis
 
 def _pins(staying: Mapping[str, Distribution], current: Keep) -> tuple[str, ...]:
     """An engine would break torch's requirements, and move a runtime under it, for another package's sake."""
-    named = current.inputs.requirements.other_names
+    named = {*current.inputs.requirements.other_names, *_frozen_pins_that_hold(current)}
     held = [name for name in staying if name in TORCH_AND_COMPANIONS or has_trait(name, "runtime")]
     pins = [f"{name}=={staying[name].version}" for name in held if name not in named]
     inventory = current.inventory
@@ -107,14 +121,24 @@ def _as_given(staying: Mapping[str, Distribution], current: Keep) -> dict[str, s
 
 
 def check_parts_asked_for(current: Keep, conflict: ResolutionError) -> None:
-    """Another version of a library under torch is no reason to replace torch, unless that is named too."""
+    """Another version of a library under torch is no reason to replace torch, unless its release is given."""
     inventory, asked = current.inventory, current.inputs.requirements
-    for line in () if asked.names_torch else asked.others:
+    for line in () if asked.specifier("torch") else asked.others:
         package = inventory.build_packages.get(line.name or "")
         if package and line.requirement and not inventory.meets(line.requirement):
             message = f"{line.text} would break torch {current.fit.build.label}, which has {package.version} of it."
-            fix = "Leave it out, or name torch too, so that another build may be chosen."
+            fix = "Leave it out, or add the release of torch that is built with it: torch==VERSION"
             raise ResolutionError("requirements-conflict", message, fix, conflict.evidence) from None
+
+
+def check_dependencies_asked_for(current: Keep, conflict: ResolutionError) -> None:
+    """For when no other torch would do either. The engine's words do not say that a limit is torch's."""
+    for line in current.inputs.requirements.others:
+        for needed in (needed for needed in current.inventory.build_requirements if name_of(needed) == line.name):
+            if line.exact_version and not needed.specifier.contains(line.exact_version, prereleases=True):
+                message = f"{line.text} would break torch, which needs {needed.name}{needed.specifier}."
+                fix = "No other build that runs here allows it. Loosen that version, or install it with pip."
+                raise ResolutionError("requirements-conflict", message, fix, conflict.evidence) from None
 
 
 def with_additions(request: Request, current: Keep, solver: Solver) -> Resolution:

@@ -64,6 +64,8 @@ def packages(resolution: Resolution, asked: Requirements, index: Index) -> dict[
         package, link = found[name], found[name].link
         if link is None:
             return package
+        link = replace(link, urls=tuple(map(index.store.client.with_login, link.urls)))  # for its ${VARIABLE}, if any
+        package = replace(package, link=link)
         source = resolution.source_packages.get(name)
         pinned = source.line.all_hashes if source and source.line else asked.hashes_for(name, package.version or "0")
         if link.sha256 and not hashes.needs_file(pinned, link.sha256):

@@ -254,7 +254,7 @@ def _no_build(
         return error
     if line := request.requirements.hashed.get("torch"):
         message = f"{line.origin} pins torch by hash, and no file with that hash is a build for this machine."
-        fix = "Take torch out of the hashed file, or lock it from `gpu-setup export requirements`."
+        fix = "Take torch, triton and the nvidia-* lines out of that file, or use `gpu-setup export pylock`."
         return ResolutionError("pin-hash", message, fix, error.message)
     if request.bundles and request.sources.offline:
         folder, manifest = next(iter(request.bundles.items()))

@@ -66,7 +66,11 @@ def _starting_from_installed(request: Request, current: Keep, solver: Solver) ->
     except ResolutionError as conflict:
         unavailable.check(conflict, solver)
         kept_build.check_parts_asked_for(current, conflict)
-        return _in_place_of_installed(request, current, solver)
+        try:
+            return _in_place_of_installed(request, current, solver)
+        except ResolutionError:
+            kept_build.check_dependencies_asked_for(current, conflict)
+            raise
     except Unavailable:
         return _in_place_of_installed(request, current, solver)
     if _wants_newer(kept, request):
@@ -118,6 +122,18 @@ def _takes_from_users_indexes(resolution: Resolution) -> bool:
     return any(not (source.publisher or is_folder_of_links(source)) for source in sources) or bool(sdists)
 
 
+def _note_ignored_pins(resolution: Resolution, solver: Solver) -> None:
+    versions = {**solver.installed, **resolution.versions}
+    ignored = [
+        line
+        for line in solver.requirements.ignored
+        if line.requirement and not line.requirement.specifier.contains(versions.get(line.name or "") or "0", True)
+    ]
+    if ignored:
+        build = resolution.build.name
+        solver.index.notice(f"Ignoring {len(ignored)} pin(s) such as {ignored[0].text}: torch {build} has other ones.")
+
+
 def resolve(request: Request, current: Assessment, index: Index, engine: Engine, host: Host) -> Resolution:
     index.store.reporter.status("Resolving")
     hash_mode.check_before_resolving(request)
@@ -143,6 +159,7 @@ def resolve(request: Request, current: Assessment, index: Index, engine: Engine,
     resolution = reuse.marked(resolution, examiner.survey.inventory if examiner.survey else None, request, index.store)
     if _takes_from_users_indexes(resolution):
         plain.guard.raise_if_stopped()
+    _note_ignored_pins(resolution, plain)
     if index.stop:
         index.notice(f"{index.stop.message} This run needs no index.")
     return resolution

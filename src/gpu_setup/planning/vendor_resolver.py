@@ -7,7 +7,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import dropwhile
+from itertools import dropwhile, product
 
 from packaging.specifiers import SpecifierSet
 
@@ -152,8 +152,11 @@ class VendorResolver:
         )
 
     def _find(self, project: str, specifier: SpecifierSet, torch: _Torch) -> BuildPackage:
-        for source in self.sources.of(project):
-            for link in self._links(source, project, specifier):
+        frozen = self.solver.requirements.frozen_pin(project)
+        for wanted, source in product(
+            [specifier & frozen, specifier] if frozen else [specifier], self.sources.of(project)
+        ):
+            for link in self._links(source, project, wanted):
                 package = self._load(link, source)
                 if package and accepts_torch(package.metadata, torch.version) and not self._lacks_symbols(link, torch):
                     return package

@@ -31,8 +31,6 @@ def ignored_input(reporter: Reporter, request: Request) -> None:
         reporter.notice(note)
     if request.ignored_indexes:
         reporter.notice("Ignoring the PyTorch index named in the requirements: the build decides the index.")
-    if ignored := [line for line in request.requirements.ignored if not line.hashes]:
-        reporter.notice(f"Ignoring {len(ignored)} pin(s) such as {ignored[0].text}: each torch build names its own.")
 
 
 def engine(reporter: Reporter, choice: EngineChoice) -> None:

@@ -99,7 +99,7 @@ def _reasons_of_stack(resolution: Resolution) -> list[str]:
 def _is_beyond_pip(request: Request) -> bool:
     asked = request.requirements
     has_project = any(path.endswith(".toml") for path in request.requirement_files)
-    return asked.lifted is not None or asked.no_deps or has_project
+    return asked.lifted is not None or asked.no_deps or asked.has_hashes or has_project
 
 
 def _other_arguments(resolution: Resolution, request: Request) -> list[str]:
