@@ -1,6 +1,5 @@
 """The cache harms no file of the user's, carries nothing from one environment to the next, and stops no install."""
 
-import contextlib
 import hashlib
 import os
 import shutil
@@ -18,6 +17,7 @@ import gpu_setup
 from gpu_setup import files, lock
 from gpu_setup.index import upkeep
 from gpu_setup.index.ledger import Ledger
+from gpu_setup.tasks import Task
 
 NEW = "2.16.0+cpu"
 KEY = "0123456789abcdef" * 2
@@ -190,14 +190,14 @@ def test_emptying_the_cache_waits_for_an_install(install, index, venv, tmp_path,
         assert "Waiting" in emptying[1] and process.wait(60) == 0 and venv.torch() == NEW
 
 
-def test_a_wait_for_an_entry_is_told(install, call, index, venv, tmp_path):
+def test_a_wait_for_an_entry_is_told(install, tmp_path):
     install("bare-server")
-    entry = next(tmp_path.glob("cache/*/unpacked/*"))
-    with contextlib.ExitStack() as held:
-        held.enter_context(lock.held(str(entry)))
-        options = gpu_setup.Options(packages=["torch"], cpu=True, no_verify=True, python=Venv(tmp_path / "second"))
-        gpu_setup.install(options, lambda event: "Waiting" in event.message and held.close())
-    assert options.python.torch() == NEW
+    entry, told, second = next(tmp_path.glob("cache/*/unpacked/*")), threading.Event(), Venv(tmp_path / "second")
+    options = gpu_setup.Options(packages=["torch"], cpu=True, no_verify=True, python=second)
+    with lock.held(str(entry)):
+        installing = Task(lambda: gpu_setup.install(options, lambda event: "Waiting" in event.message and told.set()))
+        assert told.wait(30)
+    assert installing.result().changed and second.torch() == NEW
 
 
 @pytest.mark.parametrize("ranges", [True, False])
