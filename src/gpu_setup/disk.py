@@ -72,6 +72,15 @@ def is_folder(path: AnyPath) -> bool:
     return stat.S_ISDIR(found.st_mode) and not getattr(found, "st_reparse_tag", 0) & 0x20000000  # a name surrogate
 
 
+def is_empty_file(path: AnyPath) -> bool:
+    """As a power cut leaves a file that was not yet written."""
+    try:
+        found = os.stat(unlimited(path))
+    except OSError:
+        return False
+    return found.st_size == 0 and stat.S_ISREG(found.st_mode)
+
+
 def _unlink(path: str) -> None:
     try:
         os.unlink(path)

@@ -72,10 +72,10 @@ class Runner:
         """For a command that is expected to fail."""
         return process.run(argv, _PATIENCE, variables, self.cancel).text
 
-    def failed(self, doing: str, evidence: str) -> InstallError:
+    def failed(self, doing: str, evidence: str, kind: type[InstallError] = InstallError) -> InstallError:
         other = "pip" if self.name == "uv" else "uv"
         fix = f"Act on its message, or try --installer {other}."
-        return InstallError("engine-failed", f"{self.name} failed while {doing}.", fix, evidence)
+        return kind("engine-failed", f"{self.name} failed while {doing}.", fix, evidence)
 
     def _failure(self, done: process.Completed, doing: str) -> GpuSetupError:
         output = done.text[-_LONGEST_OUTPUT:]

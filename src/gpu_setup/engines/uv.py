@@ -22,7 +22,7 @@ from gpu_setup.engines.base import (
 )
 from gpu_setup.engines.runner import NO_TORCH, NO_VERSION, Runner
 from gpu_setup.engines.uv_answers import locked_package, parse_report
-from gpu_setup.environment.distributions import scan
+from gpu_setup.environment.distributions import Distribution, scan
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.pythons import find_uv
 from gpu_setup.errors import GpuSetupError
@@ -171,15 +171,19 @@ class Uv:
         return self._run(argv, variables, doing)
 
     @cached_property
+    def _installed(self) -> list[Distribution]:
+        return list(scan(self._runner.environment.own_sites))
+
+    @cached_property
     def _without_metadata(self) -> list[str]:
         """uv fails at an installed package whose METADATA is empty, unless it is to replace that."""
-        return [package.name for package in scan(self._runner.environment.own_sites) if package.lacks_metadata]
+        return [package.name for package in self._installed if package.lacks_metadata]
 
     @cached_property
     def _emptied_note(self) -> Path | None:
         """It reads these of every installed package, whatever it is to replace."""
-        notes = (package.folder / name for package in scan(self._runner.environment.own_sites) for name in _NOTES)
-        return next((path for path in notes if path.is_file() and path.stat().st_size == 0), None)
+        notes = (package.folder / name for package in self._installed for name in _NOTES)
+        return next(filter(disk.is_empty_file, notes), None)
 
     def _command(self, *words: str) -> list[str]:
         # Left alone, uv would download a Python when asked to resolve for another version.
@@ -228,8 +232,7 @@ class Uv:
         if self._empty_for:
             return self._compile(file, self._empty_for, sources, *flags)
         if emptied := self._emptied_note:
-            failure = self._runner.failed("resolving", f"It cannot read {emptied}, which is empty.")
-            raise UnreadableEnvironment(failure.code, failure.message, failure.fix, failure.evidence)
+            raise self._runner.failed("resolving", f"It cannot read {emptied}, which is empty.", UnreadableEnvironment)
         # A dry run changes nothing, but uv would refuse one for a Python that the system manages.
         words = ["--dry-run", "--break-system-packages", "--output-format=json", "-r", file, *flags]
         words += _as_arguments(line for line in how.afresh if line in requirements)
@@ -241,13 +244,11 @@ class Uv:
             return parse_report(done.out, done.err)
         except ValueError as error:
             evidence = f"Its report is not understood: {error}\n{text.excerpt(done.out)}"
-            failure = self._runner.failed("resolving", evidence.strip())
-            raise UnreadableReport(failure.code, failure.message, failure.fix, failure.evidence) from None
+            raise self._runner.failed("resolving", evidence.strip(), UnreadableReport) from None
 
     def can_read(self, source: Source, project: str, sources: SourceSettings) -> bool:
-        alone = sources.with_only(source)
-        words = ["--dry-run", "--break-system-packages", "--no-cache", project + NO_VERSION]
-        words += _source_flags(replace(alone, no_cache=False))
+        alone = replace(sources.with_only(source), no_cache=True)
+        words = ["--dry-run", "--break-system-packages", project + NO_VERSION, *_source_flags(alone)]
         variables = self._variables(alone) | {"UV_HTTP_RETRIES": "0"}
         output = self._runner.output_of(self._command("pip", "install", *words), variables)
         return "No solution found" in output and not re.search(r"\b40[13]\s+(Unauthorized|Forbidden)", output)

@@ -82,16 +82,10 @@ class Distribution:
         headers = self._headers.lower().replace("_", "-").replace(".", "-")
         return any(name in headers for name in names)
 
-    def _is_empty(self, path: str | Path) -> bool:
-        try:
-            return os.stat(disk.unlimited(path)).st_size == 0
-        except OSError:
-            return False
-
     @property
     def lacks_metadata(self) -> bool:
-        """Whether its METADATA or RECORD is there and empty, as a power cut leaves files that were not yet written."""
-        return self._is_empty(self.folder / "METADATA") or self._is_empty(self.folder / "RECORD")
+        """Whether its METADATA or RECORD is there and empty."""
+        return disk.is_empty_file(self.folder / "METADATA") or disk.is_empty_file(self.folder / "RECORD")
 
     @cached_property
     def emptied_file(self) -> str | None:
@@ -99,7 +93,7 @@ class Distribution:
         if self.lacks_metadata:
             return f"{self.folder.name}/{'RECORD' if self.read('METADATA') else 'METADATA'}"
         filled = (entry for entry in self.record if entry.size not in ("", "0") and not entry.path.endswith(".pyc"))
-        return next((entry.path for entry in filled if self._is_empty(self.absolute(entry.path))), None)
+        return next((entry.path for entry in filled if disk.is_empty_file(self.absolute(entry.path))), None)
 
     @property
     def is_direct(self) -> bool:

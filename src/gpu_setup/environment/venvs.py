@@ -31,8 +31,7 @@ def _existing(folder: Path, python: Given | None) -> Environment | None:
     variables = user_variables()
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return None
-    settings = folder / "pyvenv.cfg"
-    if settings.is_file() and settings.stat().st_size == 0 and (folder / journal.FOLDER).is_dir():
+    if disk.is_empty_file(folder / "pyvenv.cfg") and (folder / journal.FOLDER).is_dir():
         _make(folder, _base(python), with_pip=False)  # a power cut has come before our venv was written
     found = pythons.interpreter_in(folder) if (folder / "pyvenv.cfg").exists() else None
     if found is None:

@@ -50,11 +50,15 @@ def _table_of_project() -> list[tuple[Path, dict[str, Any]]]:
     return []
 
 
+def _finds_its_files(variables: Mapping[str, str]) -> bool:
+    return not (variables.get("UV_CONFIG_FILE") or pip_config.is_on(variables.get("UV_NO_CONFIG")))
+
+
 def _tables(variables: Mapping[str, str]) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Each table with its file's folder, strongest first."""
     if named := variables.get("UV_CONFIG_FILE"):
         yield Path(named).parent, files.read_toml(Path(named))
-    if named or pip_config.is_on(variables.get("UV_NO_CONFIG")):
+    if not _finds_its_files(variables):
         return
     yield from _table_of_project()
     system, user = pip_config.folders(variables)
@@ -153,7 +157,6 @@ def read(variables: Mapping[str, str]) -> UvSettings:
 
 def sources_of_project(variables: Mapping[str, str]) -> list[str]:
     """The indexes and find-links that count only because of the working folder."""
-    if variables.get("UV_CONFIG_FILE") or pip_config.is_on(variables.get("UV_NO_CONFIG")):
+    if not _finds_its_files(variables):
         return []
-    found = _merged(UvSettings(), _table_of_project(), variables)
-    return found.locations
+    return _merged(UvSettings(), _table_of_project(), variables).locations

@@ -13,7 +13,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpu_setup.binaries.metadata import applies, holds
+from gpu_setup.binaries.metadata import applies, holds, with_extras
 from gpu_setup.catalog.packages import goes_with_torch, name_of
 from gpu_setup.errors import InputError
 from gpu_setup.index.vendors import is_vendor_index
@@ -36,14 +36,10 @@ def _member(root: Pyproject, name: str) -> Path:
     return {pyproject.read(path).name: path.parent for path in paths}[name]
 
 
-def _extras(requirement: Requirement) -> str:
-    return f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-
-
 def _folder(path: Path, requirement: Requirement, *, is_editable: bool) -> str:
     if is_editable:
-        return f"-e {shlex.quote(f'{path.resolve()}{_extras(requirement)}')}"
-    return f"{requirement.name}{_extras(requirement)} @ {path.resolve().as_uri()}"
+        return f"-e {shlex.quote(with_extras(str(path.resolve()), requirement.extras))}"
+    return f"{with_extras(requirement.name, requirement.extras)} @ {path.resolve().as_uri()}"
 
 
 def _address(source: Mapping[str, Any]) -> str:
@@ -82,7 +78,7 @@ class UvSources:
             address = self.newest_file(requirement, index | {"url": with_login(url, source["index"], self.variables)})
         else:
             address = _address(source)
-        return f"{requirement.name}{_extras(requirement)} @ {address}"
+        return f"{with_extras(requirement.name, requirement.extras)} @ {address}"
 
     def lines(
         self, project: Pyproject, requirements: Collection[Requirement], chosen: Collection[str]

@@ -26,7 +26,7 @@ from gpu_setup.planning.vendor_resolver import Unavailable, VendorResolver
 from gpu_setup.selection import pin_refusal, wording
 from gpu_setup.selection.constraints import BuildConstraints, Pin
 from gpu_setup.selection.fit import Fit
-from gpu_setup.selection.rank import Ranking, newest_first, rank
+from gpu_setup.selection.rank import Ranking, best_of_each_release, newest_first, rank
 from gpu_setup.selection.reasons import Rejection
 from gpu_setup.selection.refusal import check_companions, refusal
 from gpu_setup.tasks import Task, parallel
@@ -126,14 +126,14 @@ def _preresolve(
     if _reason(fits[0].build, inputs) != "newest":
         with contextlib.suppress(ResolutionError):
             return solver.preresolve([fits[0].build])
-    best_of_each_release = list({fit.build.version: fit.build for fit in reversed(fits)}.values())
+    builds = best_of_each_release([fit.build for fit in fits])
     unhindered = None
     if solver.requirements.lifted is None:
-        unhindered = solver.preresolve_with_any_torch(best_of_each_release)
+        unhindered = solver.preresolve_with_any_torch(builds)
     has_torch = inputs.survey is not None and inputs.survey.inventory.torch is not None
-    if unhindered and not has_torch and any(map(unhindered.allows, best_of_each_release)):
+    if unhindered and not has_torch and any(map(unhindered.allows, builds)):
         return unhindered
-    return _preresolve_among(best_of_each_release, unhindered, constraints, solver)
+    return _preresolve_among(builds, unhindered, constraints, solver)
 
 
 def _read_ahead(fit: Fit, candidate: Candidate, request: Request, inputs: ResolverInput, solver: Solver) -> None:
@@ -225,18 +225,20 @@ def _with_packages(
             vendor_resolver.find_beside(name, inputs.requirements.specifier(name))
     given = EngineInput(constraints_of(build), tuple(_versions_to_hold(build, preresolution, inputs)))
     absent = [package.link for name, package in build_packages.items() if name not in installed]
-    conflict: ResolutionError | None = None
+    limits: dict[str, SpecifierSet] = {}
     try:
         with _looking_up(absent, solver.index.store):
             given, others = _with_numpy(build_packages, given, inputs, solver)
-    except ResolutionError as error:
-        conflict = error
-    if conflict or loose_parts.may_hold_back(others, preresolution):
-        if limits := loose_parts.other_versions(build_packages, given, solver):
-            build_packages = replace(vendor_resolver, limits=limits).resolve(candidate, companions)
-            others = solver.resolve(build_packages, given, {})
-        elif conflict:
-            raise conflict
+    except ResolutionError:
+        limits = loose_parts.other_versions(build_packages, given, solver)
+        if not limits:
+            raise
+    else:
+        if loose_parts.may_hold_back(others, preresolution):
+            limits = loose_parts.other_versions(build_packages, given, solver)
+    if limits:
+        build_packages = replace(vendor_resolver, limits=limits).resolve(candidate, companions)
+        others = solver.resolve(build_packages, given, {})
     return replace(
         outline,
         companions=frozenset(build_packages) & frozenset(COMPANIONS),

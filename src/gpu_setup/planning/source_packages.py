@@ -15,6 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename
 
+from gpu_setup.binaries.metadata import with_extras
 from gpu_setup.binaries.source_tree import SourceTree
 from gpu_setup.catalog import stack
 from gpu_setup.catalog.packages import name_of
@@ -169,7 +170,7 @@ class SourcePackages:
 
     def _stand_in(self, package: SourcePackage, extras: Collection[str] = ()) -> str:
         line = stubs.requirement(self._work, package.name, package.tree.version or "0", package.tree.requires)
-        return line.replace(" @ ", f"[{','.join(sorted(extras))}] @ ", 1) if extras else line
+        return with_extras(package.name, extras) + line.removeprefix(package.name)
 
     def is_vendors_installed(self, line: RequirementLine) -> bool:
         version = self._inputs.whole_packages.get(line.name or "")

@@ -15,7 +15,7 @@ from gpu_setup.planning.resolver_input import ResolverInput
 from gpu_setup.planning.solver import Solver
 from gpu_setup.selection.constraints import Pin
 from gpu_setup.selection.nearest import Release, nearest, pinned_release
-from gpu_setup.selection.rank import broken_pin, rank
+from gpu_setup.selection.rank import best_of_each_release, broken_pin, rank
 from gpu_setup.text import numbers
 
 
@@ -33,7 +33,7 @@ def _fitting(request: Request, inputs: ResolverInput, solver: Solver) -> list[Bu
 
 def _release_of_dependencies(allowed: Sequence[Build], solver: Solver) -> Release | None:
     """The one that the other requirements insist on; None if they are content with one of the `allowed`."""
-    one_of_each = list({build.version: build for build in reversed(allowed)}.values())
+    one_of_each = best_of_each_release(allowed)
     try:
         solver.preresolve(one_of_each)
     except ResolutionError:

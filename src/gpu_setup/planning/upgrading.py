@@ -12,7 +12,7 @@ from gpu_setup.planning import new_build
 from gpu_setup.planning.assess import Keep
 from gpu_setup.planning.resolution import Resolution
 from gpu_setup.planning.solver import Solver
-from gpu_setup.selection.rank import rank
+from gpu_setup.selection.rank import best_of_each_release, rank
 
 
 def _is_newer(version: str | None, other: str | None) -> bool:
@@ -35,8 +35,7 @@ def _likely_versions(current: Keep, solver: Solver) -> dict[str, str | None]:
     builds = [fit.build for fit in rank(current.inputs.catalog, current.constraints).fits]
     if not builds:
         return {}
-    best_of_each_release = list({build.version: build for build in reversed(builds)}.values())
-    packages = solver.preresolve(best_of_each_release).packages
+    packages = solver.preresolve(best_of_each_release(builds)).packages
     versions = {name: package.version for name, package in packages.items()}
     for name in current.inputs.requirements.companions:
         versions[name] = max(known.companion_versions(name, builds[0]), key=Version, default=None)

@@ -96,6 +96,11 @@ def _merit(candidate: Fit, constraints: BuildConstraints) -> tuple[object, ...]:
     )
 
 
+def best_of_each_release(builds: Sequence[Build]) -> list[Build]:
+    """`builds` are best first."""
+    return list({build.version: build for build in reversed(builds)}.values())
+
+
 def newest_first(rejected: Iterable[Rejection]) -> tuple[Rejection, ...]:
     return tuple(sorted(rejected, key=lambda r: (Version(r.build.version), r.build.toolkit), reverse=True))
 

@@ -58,7 +58,7 @@ def _duration(build: SourceBuild) -> str:
 def _empty_if_cut_off(folder: Path) -> None:
     """The engine would fail each time at a build whose files a power cut has left empty."""
     telltales = (path for pattern in ("*.whl", "*.so", "*.pyd", "WHEEL", "RECORD") for path in folder.rglob(pattern))
-    if any(path.is_file() and path.stat().st_size == 0 for path in telltales):
+    if any(map(disk.is_empty_file, telltales)):
         disk.remove(folder)
         folder.mkdir()
 
