@@ -126,7 +126,8 @@ def check_parts_asked_for(current: Keep, conflict: ResolutionError) -> None:
     for line in () if asked.specifier("torch") else asked.others:
         package = inventory.build_packages.get(line.name or "")
         if package and line.requirement and not inventory.meets(line.requirement):
-            message = f"{line.text} would break torch {current.fit.build.label}, which has {package.version} of it."
+            in_use = f"{package.name} {package.version}"
+            message = f"{line.text} would break torch {current.fit.build.label}, which uses {in_use}."
             fix = "Leave it out, or add the release of torch that is built with it: torch==VERSION"
             raise ResolutionError("requirements-conflict", message, fix, conflict.evidence) from None
 

@@ -130,8 +130,8 @@ def _note_ignored_pins(resolution: Resolution, solver: Solver) -> None:
         if line.requirement and not line.requirement.specifier.contains(versions.get(line.name or "") or "0", True)
     ]
     if ignored:
-        build = resolution.build.name
-        solver.index.notice(f"Ignoring {len(ignored)} pin(s) such as {ignored[0].text}: torch {build} has other ones.")
+        reason = f"torch {resolution.build.name} uses other packages or versions"
+        solver.index.notice(f"Ignoring {len(ignored)} pin(s) such as {ignored[0].text}: {reason}.")
 
 
 def resolve(request: Request, current: Assessment, index: Index, engine: Engine, host: Host) -> Resolution:
