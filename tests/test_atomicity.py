@@ -131,7 +131,7 @@ os.rename = slowly
 def test_signals_from_the_swap_on_stop_neither_it_nor_the_clean_up(old, how):
     command = catalog.altered(SIGNALS_FROM_THE_SWAP_ON)
     done = run(*command, how, *words(old), preexec_fn=None if WINDOWS else heed_ctrl_c)
-    assert "checks-unfinished" in done.stdout
+    assert "Interrupted. The install is complete" in done.stdout.splitlines()[-1]
     assert_whole(old, NEW)
 
 
@@ -195,7 +195,8 @@ def test_a_stop_during_the_download_leaves_the_old_torch_and_resumes(old, index,
         child.wait(20)
     else:
         child.send_signal(signal.Signals[how])
-        assert child.wait(20) == 130, child.stdout.read()
+        said = child.communicate(timeout=20)[0]
+        assert child.returncode == 130 and said.splitlines()[-1].startswith("Stopped  The environment was not changed.")
         assert old.snapshot() == before
     assert old.torch() == OLD
     index.rate, index.quota = 0, math.inf

@@ -35,6 +35,13 @@ def test_wrong_usage(words):
 
 
 @pytest.mark.parametrize(
+    ("words", "meant"), [(["instal"], "install"), (["Docter"], "doctor"), (["cache", "clean"], "clear")]
+)
+def test_a_mistyped_command_gets_the_nearest(words, meant):
+    assert f"Did you mean '{meant}'?" in cli(*words, code=2).stderr
+
+
+@pytest.mark.parametrize(
     ("words", "code"),
     [
         (["-r", "nothing.txt"], "requirements-unreadable"),

@@ -6,8 +6,9 @@ import re
 import shlex
 import subprocess
 
+import pytest
 from support import catalog, wheels
-from support.venvs import not_on_windows
+from support.venvs import cli, cli_json, not_on_windows
 
 from gpu_setup import Event
 from gpu_setup.cli import wrapping
@@ -70,3 +71,26 @@ def test_on_a_terminal_something_moves_and_lines_fit(index, venv):
     lines = re.split(r"[\r\n]", re.sub(r"\x1b\[[\d;?]*\w", "", seen.decode()))
     assert process.returncode == 0 and len({line for line in lines if " of 1.1 MB" in line}) > 1
     assert not [line for line in lines if len(line) > 80 and len(line.rstrip(" \\").split()) > 1]
+
+
+@pytest.mark.parametrize("is_verbose", [False, True])
+def test_a_long_plan_names_only_what_may_surprise(index, venv, is_verbose):
+    names = [f"part{number}" for number in range(20)]
+    index.add("simple", *(wheels.wheel(name, "1") for name in names))
+    old = ("2.8.0+cu128", (), ["nvidia-cudnn-cu12==9.1"])
+    venv.put(wheels.torch(*old), wheels.wheel("nvidia-cudnn-cu12", "9.1"), wheels.numpy("2.3.0"))
+    words = ["install", "--dry-run", "--cpu", "--python", venv, "torch>2.8", "numpy<2", *names]
+    shown = cli(*words, *["-v"] * is_verbose).stdout
+    assert "21 to add, 1 to upgrade, 1 to downgrade, 1 to remove" in shown
+    assert "torch 2.8.0+cu128 -> 2.16.0+cpu" in shown and "numpy 2.3.0 -> 1.26.4" in shown
+    assert "remove: nvidia-cudnn-cu12 9.1" in shown
+    assert {f"{name} 1" in shown for name in names} == {is_verbose} and ("pip install" in shown) == is_verbose
+
+
+def test_a_healthy_run_says_nothing_that_asks_nothing(index, venv):
+    words = ["--gpu", "RTX 4080", "--no-verify", "--python", venv]
+    first, second = cli("install", "torch", *words).stdout, cli("install", *words).stdout
+    assert "Info" not in first + second and "Pinned" in first and "Pinned" not in second
+    assert "target-declared" in cli("install", *words, "-v").stdout
+    assert [finding["code"] for finding in cli_json("install", *words)["findings"]] == ["target-declared"]
+    assert "headers-" not in cli("doctor", *words).stdout and "headers-" in cli("doctor", *words, "-v").stdout

@@ -37,6 +37,7 @@ def main(*, is_module: bool = False) -> None:
         gc.freeze()  # spares the collections at exit
         sys.exit(code)
     except KeyboardInterrupt:
+        print("Stopped  Nothing was changed.", file=sys.stderr)  # the command line was still loading
         sys.exit(130)
     except ImportError:
         if not _undo_own_environment():

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
+EXIT_CODE = 130
 _SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
 _may_stop = False
 

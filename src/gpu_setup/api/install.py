@@ -149,12 +149,13 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
             after = Survey(Inventory(environment, proven_on=resolution.build.proven_on))
             tried = try_packages(after, resolution, verification, cancel=interrupted)
             if interrupted.is_set():
-                warnings += (findings.unfinished("interrupted"),)
+                warnings += (findings.interrupted(),)
             else:
                 verification = tried
             found = (*findings.after_install(resolution, request, after, verification, host), *warnings)
             settle(replace(result, verification=verification, findings=found, exit_code=3 if error_codes(found) else 0))
-            announce.outcome(reporter, plan, removed, verification, after.inventory)
+            announce.outcome(reporter, plan, removed, verification)
+            announce.pinned(reporter, before.state, after.inventory.state)
             if options.venv is not None:
                 announce.activation(reporter, environment)
 

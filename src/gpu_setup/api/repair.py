@@ -94,4 +94,5 @@ def _remove_leftovers(options: Options, progress: Progress | None) -> None:
             inventory = Inventory(environment)
             changes = Changes(remove=frozenset(package.name for package in Survey(inventory).leftovers))
             removed = commit(Stage(prefix.create(environment.work)), changes, {}, inventory)
+            interrupts.stop_no_more()
         reporter.step("Removed", ", ".join(removed) or "nothing more")

@@ -1,6 +1,6 @@
+import contextlib
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
 from datetime import date
 
 import click
@@ -8,6 +8,7 @@ import click
 from gpu_setup import text
 from gpu_setup.cli import flags
 from gpu_setup.cli.output import Output
+from gpu_setup.cli.suggestions import SuggestingGroup
 from gpu_setup.index import upkeep
 from gpu_setup.index.cache import default_folder
 from gpu_setup.index.upkeep import Entry, Kind
@@ -22,7 +23,7 @@ _UNNAMED: dict[Kind, str] = {
 }
 
 
-@click.group("cache")
+@click.group("cache", cls=SuggestingGroup)
 def command() -> None:
     """Show, prune or clear the folder where downloads are kept."""
 
@@ -94,11 +95,12 @@ def list_entries(output: Output) -> None:
     )
 
 
-def _alone(output: Output) -> AbstractContextManager[None]:
+@contextlib.contextmanager
+def _alone(output: Output) -> Iterator[None]:
     reporter = Reporter(output.progress)
-    return upkeep.alone_in(
-        default_folder(), lambda: reporter.notice("Waiting for a gpu-setup that is using the cache.")
-    )
+    with upkeep.alone_in(default_folder(), lambda: reporter.notice("Waiting for a gpu-setup that is using the cache.")):
+        output.if_interrupted = "Some downloads may be gone from the cache. No environment was changed."
+        yield
 
 
 def _say_removed(output: Output, size: int, freed: int) -> None:

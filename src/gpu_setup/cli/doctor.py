@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 def _confirm(output: Output) -> bool:
     if win32.is_terminal(sys.stdin):
-        return click.confirm("Go ahead?", default=False, err=True)
+        try:
+            return click.confirm("Go ahead?", default=False, err=True)
+        except click.Abort:
+            raise KeyboardInterrupt from None
     output.note("Nothing was changed: there is no terminal to ask on. Add --yes.")
     return False
 
@@ -65,6 +68,7 @@ def command(output: Output, *, fix: bool, yes: bool, strict: bool, report: bool,
     applied = []
     if steps and (yes or _confirm(output)):
         repair(found.findings, for_repair, output.progress)
+        output.if_interrupted = "The fixes were applied, but not checked again."
         interrupts.stop_at_first()
         applied, found = steps, examine()
 

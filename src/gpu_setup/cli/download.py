@@ -19,6 +19,7 @@ def command(output: Output, directory: str, **values: Any) -> None:
     options = flags.options_from(values)
     from gpu_setup.api.download import download
 
+    output.if_interrupted = f"The bundle in {directory} is not finished. No environment was changed."
     found = download(directory, options, output.progress)
     output.findings(found.plan.findings)
     output.result(

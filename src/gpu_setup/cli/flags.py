@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from gpu_setup import interrupts
 from gpu_setup.cli.output import Output
 
 if TYPE_CHECKING:
@@ -162,7 +163,7 @@ def reporting(function: Command) -> Command:
     """Adds --json, -v and -q, and passes the command an Output."""
 
     @option("--json", "as_json", help="Print one JSON object; progress goes to stderr.")
-    @option("-v", "--verbose", count=True, type=_Count(), help="List rejected builds; -vv adds commands and requests.")
+    @option("-v", "--verbose", count=True, type=_Count(), help="Show every detail; -vv adds commands and requests.")
     @option("-q", "--quiet", help="Print errors and results only.")
     @functools.wraps(function)
     def wrapper(*, as_json: bool, verbose: int, quiet: bool, **values: Any) -> Any:
@@ -171,6 +172,9 @@ def reporting(function: Command) -> Command:
         output = Output(as_json=as_json, verbosity=verbose, quiet=quiet)
         try:
             return function(output, **values)
+        except KeyboardInterrupt:
+            output.interrupted()
+            return interrupts.EXIT_CODE
         finally:
             output.close()
 

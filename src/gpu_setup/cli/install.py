@@ -64,6 +64,9 @@ def command(output: Output, *, dry_run: bool, **values: Any) -> int:
     from gpu_setup.cli import allocator
 
     allocator.reuse_blocks()
+    output.if_interrupted = "The environment was not changed."
+    if not options.no_cache:
+        output.if_interrupted += " Downloads are kept, so the same command carries on."
     result = install(options, output.progress)
     output.has_installed = True
     output.findings(result.findings)

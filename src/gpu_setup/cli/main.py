@@ -10,6 +10,7 @@ import click
 
 from gpu_setup import __version__, interrupts, launch
 from gpu_setup.cli.output import Output
+from gpu_setup.cli.suggestions import SuggestingGroup
 from gpu_setup.errors import GpuSetupError, UsageError
 
 _COMMANDS = ("install", "detect", "verify", "doctor", "download", "export", "cache", "completion")
@@ -32,7 +33,7 @@ _INSTEAD = {
 """What to do in place of an option of pip's or uv's."""
 
 
-class _LazyGroup(click.Group):
+class _LazyGroup(SuggestingGroup):
     """Imports a command only when it runs, so that `detect` does not pay for the installer."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -80,12 +81,10 @@ def run(arguments: Sequence[str], *, is_module: bool) -> int:
     except GpuSetupError as error:
         Output(as_json=as_json).failure(error)
         return error.exit_code
-    except KeyboardInterrupt:
+    except KeyboardInterrupt:  # before a command has begun
         interrupts.ignore()
-        Output(as_json=as_json).failure(
-            GpuSetupError("interrupted", "Interrupted.", "Run the command again to carry on.")
-        )
-        return 130
+        Output(as_json=as_json).interrupted()
+        return interrupts.EXIT_CODE
     except ImportError:
         raise  # __main__ may be able to cure it
     except Exception as error:

@@ -14,6 +14,7 @@ import click
 from gpu_setup import launch, text, win32
 from gpu_setup.cli import wrapping
 from gpu_setup.cli.activity import Activity, Lines, Spinner
+from gpu_setup.codes import Code
 from gpu_setup.errors import GpuSetupError
 from gpu_setup.model import Event, Finding, Severity
 
@@ -21,6 +22,14 @@ SCHEMA = 1
 _MARGIN = 9
 _WIDTH, _NARROWEST = 80, 40
 _COLOURS: dict[Severity, str] = {"error": "red", "warning": "yellow", "info": "cyan"}
+_ASKING_NOTHING: tuple[Code, ...] = (
+    "headers-found",
+    "headers-missing",
+    "library-gpu",
+    "opencl-devices",
+    "target-declared",
+)
+"""Findings of a healthy run. They are in the JSON and in a report, and otherwise shown only under -v."""
 
 
 def plain(value: object) -> object:
@@ -53,6 +62,8 @@ class Output:
         """Whether stdout is for a result alone, so that the running account goes to stderr."""
         self.has_installed = False
         """Then even a result that cannot be written is no failure."""
+        self.if_interrupted = "Nothing was changed."
+        """What Ctrl-C would leave behind at this point. A command that changes anything keeps it true."""
         self._activity: Activity | None = None
 
     def _print(self, label: str, message: str, colour: str | None, *, err: bool, wraps: bool = True) -> None:
@@ -108,6 +119,8 @@ class Output:
         for finding in findings:
             if self.as_json or (self.quiet and finding.severity != "error"):
                 continue
+            if finding.code in _ASKING_NOTHING and not self.verbosity:
+                continue
             self.line(finding.severity.title(), f"{finding.message} [{finding.code}]", _COLOURS[finding.severity])
             if finding.evidence:
                 self.line("", finding.evidence)
@@ -137,3 +150,9 @@ class Output:
             self._stderr_line("  Next", error.fix)
             self._say_how_to_start_us([error.fix])
         self.result(error={"code": error.code, "message": error.message, "fix": error.fix, "evidence": error.evidence})
+
+    def interrupted(self) -> None:
+        self.close()
+        self._stderr_line("Stopped", self.if_interrupted, "yellow")
+        message, fix = f"Interrupted. {self.if_interrupted}", "Run the command again to carry on."
+        self.result(error={"code": "interrupted", "message": message, "fix": fix, "evidence": ""})

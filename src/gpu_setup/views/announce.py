@@ -8,7 +8,7 @@ from pathlib import Path
 from gpu_setup import text
 from gpu_setup.engines.choose import EngineChoice
 from gpu_setup.environment.interpreter import Environment
-from gpu_setup.environment.inventory import Inventory
+from gpu_setup.environment.state import State
 from gpu_setup.export.recipe import Recipe
 from gpu_setup.index.links import local_path
 from gpu_setup.inputs.request import Request
@@ -24,6 +24,8 @@ from gpu_setup.variables import VARIABLE, as_written
 from gpu_setup.views.plan import Plan
 
 _CHANGES: tuple[ChangeKind, ...] = ("add", "upgrade", "downgrade", "replace", "remove")
+_SHORT_PLAN = 5
+"""Up to this many changes fit on a line, and are all named."""
 
 
 def ignored_input(reporter: Reporter, request: Request) -> None:
@@ -89,9 +91,9 @@ def plan(reporter: Reporter, plan: Plan) -> None:
     build(reporter, plan, str(local_path(index_url) or index_url) if index_url else "")
     for name, value in plan.variables.items():
         reporter.step("Sets", f"{name}={value}, in this environment alone")
-    if plan.pip_is_same and not plan.keep:
-        reporter.step("Same as", plan.pip_command)
     changes(reporter, plan)
+    if plan.pip_is_same and not plan.keep:
+        reporter.detail(f"With pip, the same is: {plan.pip_command}")
 
 
 def reused(reporter: Reporter, resolution: Resolution) -> None:
@@ -143,17 +145,28 @@ def _change(change: PackageChange) -> str:
     return f"{change.name} {' -> '.join(versions)}".strip()
 
 
+def _matters(change: PackageChange) -> bool:
+    """A first torch has its own line, under Build."""
+    return change.kind in ("downgrade", "remove") or (change.name == "torch" and change.kind != "add")
+
+
 def changes(reporter: Reporter, plan: Plan) -> None:
-    by_kind = {kind: [change for change in plan.changes if change.kind == kind] for kind in _CHANGES}
-    by_kind = {kind: found for kind, found in by_kind.items() if found}
-    if not by_kind:
+    """A long plan names only what may surprise. The other packages are details."""
+    if not plan.changes:
         return
-    summary = ", ".join(f"{len(found)} to {kind}" for kind, found in by_kind.items())
+    counts = Counter(change.kind for change in plan.changes)
+    summary = ", ".join(f"{counts[kind]} to {kind}" for kind in _CHANGES if counts[kind])
     if plan.download_bytes:
         summary += f"; up to {text.size(plan.download_bytes)} to fetch"
-    reporter.step("Changes", summary)
-    for kind, found in by_kind.items():
-        reporter.step("", f"{kind}: {', '.join(map(_change, found))}")
+    is_short = len(plan.changes) <= _SHORT_PLAN
+    named = [change for change in plan.changes if is_short or _matters(change)]
+    reporter.step("Changes", summary if is_short else f"{summary} (-v lists all)")
+    for kind in _CHANGES:
+        if of_kind := [_change(change) for change in named if change.kind == kind]:
+            reporter.step("", f"{kind}: {', '.join(of_kind)}")
+    for change in plan.changes:
+        if change not in named:
+            reporter.detail(f"{change.kind}: {_change(change)}")
 
 
 def dry_run(reporter: Reporter, request: Request, environment: Environment, *, is_for_here: bool) -> None:
@@ -208,10 +221,7 @@ def passed(reporter: Reporter, verification: Verification) -> None:
         reporter.step("", f"{check.name} {check.version}: {_outcome(check)}")
 
 
-def outcome(
-    reporter: Reporter, plan: Plan, removed: Sequence[str], verification: Verification | None, inventory: Inventory
-) -> None:
-    """`inventory` is the environment after the install."""
+def outcome(reporter: Reporter, plan: Plan, removed: Sequence[str], verification: Verification | None) -> None:
     foreseen = {change.name for change in plan.changes if change.kind == "remove"}
     if unforeseen := sorted(set(removed) - foreseen):
         reporter.step("Removed", f"also {text.series(unforeseen)}, whose files were in the way")
@@ -223,5 +233,9 @@ def outcome(
         reporter.step("Checked", "nothing, as --no-verify asks")
     elif verification.ok:
         passed(reporter, verification)
-    if inventory.state and inventory.state.pinned:
+
+
+def pinned(reporter: Reporter, before: State | None, after: State | None) -> None:
+    """Only when that is news."""
+    if after and after.pinned and not (before and before.pinned):
         reporter.step("Pinned", "a later `pip install` cannot swap this torch; --no-pin lifts that")

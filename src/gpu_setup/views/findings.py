@@ -82,6 +82,11 @@ def unfinished(evidence: str) -> Finding:
     return Finding("checks-unfinished", "warning", message, evidence, "gpu-setup doctor")
 
 
+def interrupted() -> Finding:
+    message = "Interrupted. The install is complete, but not all of its packages were tried."
+    return Finding("checks-unfinished", "warning", message)
+
+
 def foreseen(resolution: Resolution, request: Request) -> tuple[Finding, ...]:
     """What would keep the build off the GPU, without running anything."""
     return _of_host(_facts(resolution, resolution.constraints, Installed()), resolution, request)

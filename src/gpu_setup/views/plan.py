@@ -87,9 +87,9 @@ def _reasons_of_stack(resolution: Resolution) -> list[str]:
             lines.append(f"{name} {wheel.version} is its makers' build for this torch.")
     if resolution.additions:
         names = text.series(line.partition("=")[0] for line in resolution.additions)
-        lines.append(f"Adding {names}, which a package loads and torch does not bring.")
+        lines.append(f"Adding {names}, which a package needs and does not ask for.")
     for module, libraries in resolution.preloads.items():
-        lines.append(f"`import {module}` loads {text.series(libraries)}, which it would not find by itself.")
+        lines.append(f"Making {text.series(libraries)} available to {module}.")
     lines += [f"Leaving out {name}, since {rival} has the same files." for name, rival in resolution.left_out.items()]
     if building := resolution.source_packages:
         lines.append(f"{text.series(building)} will be built from source.")
