@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpu_setup import tables
 from gpu_setup.hardware.identify import VENDORS, from_pci_id
+from gpu_setup.text import tables
 
 NOT_A_GPU = re.compile(
     r"audio|usb|pcie host|bridge|switch|controller\b(?<!graphics controller)|ucsi|smbus|reserved", re.I

@@ -15,25 +15,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
-from gpu_setup import files, tables
 from gpu_setup.binaries.torch_build import TorchBuildInfo
+from gpu_setup.cache import cache
+from gpu_setup.cache.store import Store
 from gpu_setup.catalog import known, live
 from gpu_setup.catalog.live import Candidate
 from gpu_setup.catalog.packages import COMPANIONS, name_of
 from gpu_setup.engines.choose import default_index
-from gpu_setup.errors import GpuSetupError
-from gpu_setup.index import cache
-from gpu_setup.index.client import Client
 from gpu_setup.index.index import Index
-from gpu_setup.index.links import Link
 from gpu_setup.index.sources import Source
-from gpu_setup.index.store import Store
 from gpu_setup.inputs import settings
 from gpu_setup.model import Backend, Python
-from gpu_setup.progress import Reporter
-from gpu_setup.tables import Row
-from gpu_setup.tasks import parallel
-from gpu_setup.text import numbers
+from gpu_setup.model.errors import GpuSetupError
+from gpu_setup.model.progress import Reporter
+from gpu_setup.net.client import Client
+from gpu_setup.net.links import Link
+from gpu_setup.system import files
+from gpu_setup.system.tasks import parallel
+from gpu_setup.text import numbers, tables
+from gpu_setup.text.tables import Row
 
 PYTHONS = [f"3.{minor}{threads}" for minor in range(8, 21) for threads in ("", "t") if minor >= 13 or not threads]
 

@@ -14,15 +14,6 @@ if TYPE_CHECKING:
     from gpu_setup.api.install import InstallResult, install
     from gpu_setup.api.plan import plan
     from gpu_setup.api.repair import repair
-    from gpu_setup.errors import (
-        GpuSetupError,
-        InputError,
-        InstallError,
-        NetworkError,
-        ResolutionError,
-        TargetError,
-        UsageError,
-    )
     from gpu_setup.inputs.options import Options
     from gpu_setup.model import (
         Benchmark,
@@ -36,6 +27,15 @@ if TYPE_CHECKING:
         Progress,
         Speed,
         Verification,
+    )
+    from gpu_setup.model.errors import (
+        GpuSetupError,
+        InputError,
+        InstallError,
+        NetworkError,
+        ResolutionError,
+        TargetError,
+        UsageError,
     )
     from gpu_setup.views.plan import ChosenBuild, Plan, RejectedBuild
 
@@ -78,7 +78,7 @@ __all__ = [
 
 
 _MODULES = {
-    "errors": "GpuSetupError InputError InstallError NetworkError ResolutionError TargetError UsageError",
+    "model.errors": "GpuSetupError InputError InstallError NetworkError ResolutionError TargetError UsageError",
     "model": "Benchmark DeviceCheck Event Finding Gpu Machine PackageChange PackageCheck Progress Speed Verification",
     "inputs.options": "Options",
     "views.plan": "ChosenBuild Plan RejectedBuild",

@@ -8,13 +8,13 @@ import sys
 def _undo_own_environment() -> bool:
     import sysconfig
 
-    from gpu_setup import journal, lock
+    from gpu_setup.recovery import folder_lock, journal
 
     site = sysconfig.get_path("platlib")
     home = journal.home(sys.prefix, site)
     if not journal.pending(home):
         return False
-    with lock.held(site):
+    with folder_lock.held(site):
         journal.recover(home)
     return True
 

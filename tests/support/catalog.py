@@ -4,9 +4,10 @@ import os
 import sys
 from pathlib import Path
 
-from gpu_setup import child, tables
+from gpu_setup import child
+from gpu_setup.text import tables
 
-FIXED = Path(__file__).parents[1] / "catalog"
+FIXED = Path(__file__).parents[1] / "fixed_catalog"
 COMMAND = [sys.executable, __file__]
 
 

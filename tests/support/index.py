@@ -13,7 +13,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
-from gpu_setup import tables
+from gpu_setup.text import tables
 from support import wheels
 
 MODERN = ("75", "80", "86", "90", "100", "120")

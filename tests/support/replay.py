@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from gpu_setup import files
 from gpu_setup.hardware import amd
 from gpu_setup.machine.host import Host
-from gpu_setup.process import Completed
+from gpu_setup.system import files
+from gpu_setup.system.process import Completed
 
 MACHINES = {
     name: spec

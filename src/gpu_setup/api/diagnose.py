@@ -4,20 +4,19 @@ from dataclasses import dataclass, replace
 
 from gpu_setup import __version__
 from gpu_setup.api.resources import reporting
-from gpu_setup.doctor import examine, pasting, report
+from gpu_setup.compat.survey import Survey
+from gpu_setup.doctor import examine, pasting, report, toolchain
 from gpu_setup.doctor.diagnose import error_codes
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.second_opinion import inventory_of
 from gpu_setup.environment.interpreter import find_environment_or_own
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.options import Options
-from gpu_setup.machine import toolchain
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Benchmark, Finding, Machine, Progress, Verification
 from gpu_setup.planning.target import find_described_target, find_target
 from gpu_setup.selection.target import Target
-from gpu_setup.survey import Survey
-from gpu_setup.tasks import Task
+from gpu_setup.system.tasks import Task
 from gpu_setup.verifier import features, libraries
 from gpu_setup.verifier.bench import measure
 from gpu_setup.views import announce

@@ -6,16 +6,16 @@ from pathlib import Path
 from gpu_setup import text
 from gpu_setup.api.resources import open_engine_for_empty, open_index, reporting, scratch_folder
 from gpu_setup.environment.interpreter import find_environment_or_own
-from gpu_setup.errors import InputError
+from gpu_setup.export.bundling import write_bundle
 from gpu_setup.index.bundle import BundleFile
 from gpu_setup.inputs.options import Options, PathLike
 from gpu_setup.inputs.request import read_request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Progress
+from gpu_setup.model.errors import InputError
 from gpu_setup.planning.assess import assess_empty
-from gpu_setup.planning.bundling import write_bundle
-from gpu_setup.planning.resolve import resolve, unpinned
 from gpu_setup.planning.target import find_described_target
+from gpu_setup.resolve.resolve import resolve, unpinned
 from gpu_setup.views import announce, findings
 from gpu_setup.views.plan import Plan, plan_of
 

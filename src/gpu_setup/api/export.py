@@ -7,10 +7,10 @@ from typing import Literal, get_args
 
 from gpu_setup.api.resources import open_engine_for_empty, open_index, reporting, scratch_folder
 from gpu_setup.catalog import known
+from gpu_setup.changes.completeness import check_complete
 from gpu_setup.engines.base import Engine, ResolvedPackage
 from gpu_setup.environment.interpreter import find_environment_or_own
-from gpu_setup.errors import GpuSetupError, NetworkError, ResolutionError, UsageError
-from gpu_setup.export import docker, pip, pylock, uv
+from gpu_setup.export import docker, lock_entries, pip, pylock, uv
 from gpu_setup.export.recipe import Recipe
 from gpu_setup.hardware.names import spec_of
 from gpu_setup.index.index import Index
@@ -21,13 +21,12 @@ from gpu_setup.machine.host import Host
 from gpu_setup.machine.probe import probe
 from gpu_setup.model import Progress
 from gpu_setup.model.build import backend_for
-from gpu_setup.planning import locking
+from gpu_setup.model.errors import GpuSetupError, NetworkError, ResolutionError, UsageError
+from gpu_setup.model.progress import Reporter
 from gpu_setup.planning.assess import Assessment, assess_empty
-from gpu_setup.planning.completeness import check_complete
-from gpu_setup.planning.resolution import Resolution
-from gpu_setup.planning.resolve import resolve, resolve_from_catalog, unpinned
 from gpu_setup.planning.target import find_described_target, find_machine
-from gpu_setup.progress import Reporter
+from gpu_setup.resolve.resolution import Resolution
+from gpu_setup.resolve.resolve import resolve, resolve_from_catalog, unpinned
 from gpu_setup.selection.select import used_gpus
 from gpu_setup.selection.target import Target
 from gpu_setup.views import announce
@@ -118,7 +117,7 @@ def _resolve(format: Format, options: Options, reporter: Reporter, host: Host) -
         locked = {}
         if _names_files(format, request):
             check_complete(resolution, request.requirements)
-            locked = locking.packages(resolution, request.requirements, index)
+            locked = lock_entries.packages(resolution, request.requirements, index)
     plan, recipe = plan_of(resolution, request, environment), recipe_of(resolution, request)
     if locked and format != "pylock":
         recipe = replace(recipe, hashed=hashed_lines(locked, recipe, request))

@@ -4,35 +4,36 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from gpu_setup import interrupts
 from gpu_setup.api.resources import open_engine, open_index, reporting
+from gpu_setup.building.compilers import Compilers
+from gpu_setup.changes import preview
+from gpu_setup.changes.completeness import check_staged
+from gpu_setup.changes.diff import diff
+from gpu_setup.changes.refusals import check_broken_requirements, check_buildable, check_gpu_requirement, check_strict
+from gpu_setup.compat.survey import Survey
 from gpu_setup.doctor import pasting
 from gpu_setup.doctor.diagnose import error_codes
 from gpu_setup.environment import venvs
 from gpu_setup.environment.interpreter import Environment, find_environment
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.errors import GpuSetupError, TargetError, UsageError
-from gpu_setup.index import client
 from gpu_setup.inputs.options import Options
 from gpu_setup.inputs.request import read_request
-from gpu_setup.machine.compilers import Compilers
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Finding, Progress, Verification
-from gpu_setup.planning import candidates, preview
+from gpu_setup.model.errors import GpuSetupError, TargetError, UsageError
+from gpu_setup.net import client
+from gpu_setup.pin.record import changed_files
 from gpu_setup.planning.assess import Keep, assess, check_replaceable, take_inventory
-from gpu_setup.planning.completeness import check_staged
-from gpu_setup.planning.diff import diff
-from gpu_setup.planning.record import changed_files
-from gpu_setup.planning.refusals import check_buildable, check_gpu_requirement, check_neighbours, check_strict
-from gpu_setup.planning.resolve import find_followers, resolve, unpinned
 from gpu_setup.planning.target import expected_target, find_target
-from gpu_setup.planning.trial import check_stage_strictly, try_installed, try_packages, verify_stage
+from gpu_setup.prove.trial import check_stage_strictly, try_installed, try_packages, verify_stage
+from gpu_setup.resolve.resolve import find_flavour_packages, resolve, unpinned
+from gpu_setup.resolve.torch_build import candidates
 from gpu_setup.selection.target import Target
-from gpu_setup.survey import Survey
-from gpu_setup.tasks import Task
-from gpu_setup.transaction.commit import as_it_will_be, commit
-from gpu_setup.transaction.exclusive import exclusive
-from gpu_setup.transaction.stage import stage_changes
+from gpu_setup.staging.stage import stage_changes
+from gpu_setup.swap.commit import as_it_will_be, commit
+from gpu_setup.swap.exclusive import exclusive
+from gpu_setup.system import interrupts
+from gpu_setup.system.tasks import Task
 from gpu_setup.verifier.run import standby
 from gpu_setup.views import announce, findings
 from gpu_setup.views.plan import ChosenBuild, Plan, plan_of
@@ -118,7 +119,7 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
             check_strict(resolution, request)
             warnings = (
                 *check_buildable(resolution, compilers, request),
-                *check_neighbours(resolution, before, request),
+                *check_broken_requirements(resolution, before, request),
             )
             changes = diff(resolution, current, before, request, compilers)
             plan = plan_of(resolution, request, environment, preview.of(resolution, current.inputs, index.store))
@@ -126,7 +127,7 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
             announce.reused(reporter, resolution)
             announce.emptied(reporter, resolution, current)
             announce.yanked(reporter, resolution)
-            followers = Task(lambda: find_followers(resolution, current, index, engine))
+            flavour_packages = Task(lambda: find_flavour_packages(resolution, current, index, engine))
 
             verification = current.verification if isinstance(current, Keep) else None
             with stage_changes(changes, before, index, engine) as stage:
@@ -136,7 +137,7 @@ def _install(options: Options, progress: Progress | None, host: Host, settle: Ca
                 check_staged(before, staged, {package.name for package in stage.packages()}, resolution, request)
                 if request.strict:
                     check_stage_strictly(staged, stage, resolution, request, verification)
-                files = changed_files(resolution, before, request, followers.result())
+                files = changed_files(resolution, before, request, flavour_packages.result())
                 interrupted = until_done.enter_context(interrupts.postponed())
                 removed = commit(stage, changes, files, before)
                 if changes.alters_packages or files:

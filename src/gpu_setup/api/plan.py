@@ -5,23 +5,30 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from gpu_setup.api.resources import open_engine, open_engine_for_empty, open_index, reporting, scratch_folder
+from gpu_setup.building.compilers import Compilers
+from gpu_setup.changes import preview
+from gpu_setup.changes.completeness import check_complete
+from gpu_setup.changes.refusals import (
+    check_broken_requirements,
+    check_gpu_requirement,
+    check_strict,
+    refuse_warnings,
+    source_build_obstacles,
+)
 from gpu_setup.doctor import pasting
 from gpu_setup.doctor.diagnose import error_codes
 from gpu_setup.environment import venvs
 from gpu_setup.environment.interpreter import find_environment_or_own
-from gpu_setup.index import client
 from gpu_setup.inputs.options import Options
 from gpu_setup.inputs.request import read_request
-from gpu_setup.machine.compilers import Compilers
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Finding, Progress
-from gpu_setup.planning import builds, candidates, preview
+from gpu_setup.net import client
 from gpu_setup.planning.assess import assess, assess_empty, check_replaceable, take_inventory
-from gpu_setup.planning.completeness import check_complete
-from gpu_setup.planning.refusals import check_gpu_requirement, check_neighbours, check_strict, refuse_warnings
-from gpu_setup.planning.resolve import resolve, resolve_from_catalog, unpinned
 from gpu_setup.planning.target import expected_target, find_described_target, find_target
-from gpu_setup.tasks import Task
+from gpu_setup.resolve.resolve import resolve, resolve_from_catalog, unpinned
+from gpu_setup.resolve.torch_build import candidates
+from gpu_setup.system.tasks import Task
 from gpu_setup.views import announce, findings
 from gpu_setup.views.plan import Plan, plan_of
 
@@ -69,10 +76,10 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         check_strict(resolution, request)
         obstacles: list[Finding] = []
         if inventory:
-            obstacles += builds.obstacles(resolution, Compilers(host))
+            obstacles += source_build_obstacles(resolution, Compilers(host))
             if request.strict and not error_codes(obstacles):
                 refuse_warnings(obstacles)
-            obstacles += check_neighbours(resolution, inventory, request)
+            obstacles += check_broken_requirements(resolution, inventory, request)
 
         result = plan_of(resolution, request, environment, foreseen)
         announce.plan(reporter, result)

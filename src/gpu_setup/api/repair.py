@@ -4,24 +4,25 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_setup import interrupts, text
+from gpu_setup import text
 from gpu_setup.api.install import install
 from gpu_setup.api.resources import reporting
+from gpu_setup.changes.changes import Changes
+from gpu_setup.compat.survey import Survey
+from gpu_setup.engines import prefix
 from gpu_setup.environment import state
 from gpu_setup.environment.interpreter import find_environment, find_environment_or_own
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.index import links
 from gpu_setup.inputs import settings, uv_config
 from gpu_setup.inputs.options import Options, PathLike
 from gpu_setup.machine.host import Host, user_variables
 from gpu_setup.model import Finding, Progress
+from gpu_setup.net import links
 from gpu_setup.planning.restore import as_recorded
-from gpu_setup.survey import Survey
-from gpu_setup.transaction import prefix
-from gpu_setup.transaction.changes import Changes
-from gpu_setup.transaction.commit import commit
-from gpu_setup.transaction.exclusive import exclusive
-from gpu_setup.transaction.stage import Stage
+from gpu_setup.staging.stage import Stage
+from gpu_setup.swap.commit import commit
+from gpu_setup.swap.exclusive import exclusive
+from gpu_setup.system import interrupts
 
 
 def _needs_install(findings: Sequence[Finding]) -> bool:

@@ -7,21 +7,21 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from gpu_setup.cache import cache
+from gpu_setup.cache.cache import Cache
+from gpu_setup.cache.store import Store
 from gpu_setup.engines import choose, pip, uv
 from gpu_setup.engines.base import Engine
 from gpu_setup.engines.choose import EngineChoice
 from gpu_setup.engines.runner import Runner
 from gpu_setup.engines.supervised import Supervised
 from gpu_setup.environment.interpreter import Environment
-from gpu_setup.errors import from_os_error
-from gpu_setup.index import cache
-from gpu_setup.index.cache import Cache
-from gpu_setup.index.client import Client
 from gpu_setup.index.index import Index
-from gpu_setup.index.store import Store
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Progress, Python
-from gpu_setup.progress import Reporter
+from gpu_setup.model.errors import from_os_error
+from gpu_setup.model.progress import Reporter
+from gpu_setup.net.client import Client
 from gpu_setup.selection.target import Target
 from gpu_setup.views import announce
 

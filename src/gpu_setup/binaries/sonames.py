@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from gpu_setup.model import Backend
-from gpu_setup.tables import table
+from gpu_setup.text.tables import table
 
 _TORCH = re.compile(
     r"(?:lib)?(?:torch(?:_cpu|_python|_global_deps)?|c10|shm|(?:torch|c10)_(?P<gpu>cuda|hip|xpu)\w*)\.(?:so|dll)", re.I

@@ -6,8 +6,8 @@ from typing import Literal, cast
 
 from gpu_setup.model import Build
 from gpu_setup.model.build import Basis
-from gpu_setup.tables import Row, table
 from gpu_setup.text import numbers
+from gpu_setup.text.tables import Row, table
 
 
 @cache

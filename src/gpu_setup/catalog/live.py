@@ -8,23 +8,22 @@ from dataclasses import asdict, dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
-from gpu_setup import serial
 from gpu_setup.binaries import metadata, torch_build
 from gpu_setup.binaries.torch_build import TorchBuildInfo
+from gpu_setup.cache.store import Store, member_text, metadata_of
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import COMPANIONS, FLAVOUR
-from gpu_setup.errors import NetworkError
-from gpu_setup.index.download import BAD_ZIP
 from gpu_setup.index.index import Index
-from gpu_setup.index.links import Link
-from gpu_setup.index.remote_zip import NoRange
 from gpu_setup.index.sources import Source
-from gpu_setup.index.store import Store, member_text, metadata_of
 from gpu_setup.model import Backend, Build, Channel, Python
 from gpu_setup.model.build import backend_of
-from gpu_setup.tables import table
-from gpu_setup.tasks import parallel
-from gpu_setup.text import numbers
+from gpu_setup.model.errors import NetworkError
+from gpu_setup.net.download import BAD_ZIP
+from gpu_setup.net.links import Link
+from gpu_setup.net.remote_zip import NoRange
+from gpu_setup.system.tasks import parallel
+from gpu_setup.text import numbers, serial
+from gpu_setup.text.tables import table
 
 OTHER_VARIANT = "other"
 """The flavour of files such as +cpu.cxx11.abi, which are not ours to choose."""

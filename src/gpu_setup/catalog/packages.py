@@ -12,8 +12,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpu_setup.model import Build
-from gpu_setup.tables import table
 from gpu_setup.text import numbers
+from gpu_setup.text.tables import table
 
 Trait = Literal[
     # Built for one torch release and flavour, and replaced with torch. It needs a column in releases.tsv.

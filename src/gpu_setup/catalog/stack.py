@@ -9,8 +9,9 @@ from typing import Literal
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from gpu_setup import files, serial, tables
 from gpu_setup.model import Backend
+from gpu_setup.system import files
+from gpu_setup.text import serial, tables
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Maker:
     kind: Literal["torch", "index", "page", "file"]
     """The index of torch's own build; a simple index; a find-links page; the address of one wheel."""
     url: str = ""
-    """planning/stack/makers.py fills in its placeholders."""
+    """resolve/compromise/makers.py fills in its placeholders."""
     backends: tuple[Backend, ...] = ()
     """Empty for all."""
     hides_flavour: bool = False
@@ -55,7 +56,7 @@ class SystemNeed:
     sign: str
     """A regular expression that finds its absence in a failed proof."""
     name: str
-    """As doctor/remedies.py knows it."""
+    """As selection/remedies.py knows it."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Entry:
     """Whether it needs no torch to build, but must be told of the GPU."""
     long_build: bool = False
     build_variables: dict[str, str] = field(default_factory=dict)
-    """planning/builds.py fills in their placeholders."""
+    """building/source_builds.py fills in their placeholders."""
 
     module: str = ""
     """What to import, if its files do not tell."""

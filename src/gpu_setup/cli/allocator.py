@@ -1,6 +1,6 @@
 """Tunes glibc's allocator for an install, which takes and frees gigabytes in blocks, on many threads."""
 
-from gpu_setup import libc
+from gpu_setup.system import libc
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 """As malloc.h numbers them."""

@@ -6,13 +6,13 @@ from datetime import date
 import click
 
 from gpu_setup import text
+from gpu_setup.cache import upkeep
+from gpu_setup.cache.cache import default_folder
+from gpu_setup.cache.upkeep import Entry, Kind
 from gpu_setup.cli import flags
 from gpu_setup.cli.output import Output
 from gpu_setup.cli.suggestions import SuggestingGroup
-from gpu_setup.index import upkeep
-from gpu_setup.index.cache import default_folder
-from gpu_setup.index.upkeep import Entry, Kind
-from gpu_setup.progress import Reporter
+from gpu_setup.model.progress import Reporter
 
 _UNNAMED: dict[Kind, str] = {
     "partial": "unfinished downloads",

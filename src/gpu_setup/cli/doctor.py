@@ -3,10 +3,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpu_setup import interrupts, win32
 from gpu_setup.cli import flags
 from gpu_setup.cli.output import Output
-from gpu_setup.errors import UsageError
+from gpu_setup.model.errors import UsageError
+from gpu_setup.system import interrupts, win32
 
 if TYPE_CHECKING:
     from gpu_setup.api.diagnose import Diagnosis

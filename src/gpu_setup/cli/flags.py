@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from gpu_setup import interrupts
 from gpu_setup.cli.output import Output
+from gpu_setup.system import interrupts
 
 if TYPE_CHECKING:
     from gpu_setup.inputs.options import Options

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 import click
 
-from gpu_setup import __version__, interrupts, launch
+from gpu_setup import __version__
 from gpu_setup.cli.output import Output
 from gpu_setup.cli.suggestions import SuggestingGroup
-from gpu_setup.errors import GpuSetupError, UsageError
+from gpu_setup.model.errors import GpuSetupError, UsageError
+from gpu_setup.system import interrupts, launch
 
 _COMMANDS = ("install", "detect", "verify", "doctor", "download", "export", "cache", "completion")
 

@@ -11,12 +11,13 @@ from collections.abc import Iterable
 
 import click
 
-from gpu_setup import launch, text, win32
+from gpu_setup import text
 from gpu_setup.cli import wrapping
 from gpu_setup.cli.activity import Activity, Lines, Spinner
-from gpu_setup.codes import Code
-from gpu_setup.errors import GpuSetupError
 from gpu_setup.model import Event, Finding, Severity
+from gpu_setup.model.codes import Code
+from gpu_setup.model.errors import GpuSetupError
+from gpu_setup.system import launch, win32
 
 SCHEMA = 1
 _MARGIN = 9

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.hardware import amd
 from gpu_setup.model import Backend, Build, DeviceNode, Finding, Machine, Severity
-from gpu_setup.selection import wording
+from gpu_setup.selection import remedies, wording
 from gpu_setup.selection.fit import doubts_under_wsl
 from gpu_setup.text import series
 

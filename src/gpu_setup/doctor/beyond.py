@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model import Finding, Vendor
+from gpu_setup.selection import remedies
 from gpu_setup.text import series
 
 _DRIVERS: dict[Vendor, str] = {

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from gpu_setup.codes import Code
 from gpu_setup.doctor import access, beyond, drivers, hardware, libcuda, packages, running, stack
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model import Finding, Severity
+from gpu_setup.model.codes import Code
 from gpu_setup.selection.constraints import BuildConstraints
 
 Checks = Iterable[Callable[..., Iterator[Finding]]]

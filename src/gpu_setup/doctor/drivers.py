@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model import Finding, Machine
+from gpu_setup.selection import remedies
 from gpu_setup.selection.drivers import first_driver, last_driver, oldest_driver
 from gpu_setup.selection.rank import driver_upgrade, rank
 from gpu_setup.text import numbers

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import name_of
-from gpu_setup.codes import Code
+from gpu_setup.compat.survey import Survey
 from gpu_setup.doctor import gather, running
 from gpu_setup.doctor.diagnose import can_try_gpus, diagnose, softened
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.second_opinion import constraints_beside
 from gpu_setup.environment import damage
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.errors import ResolutionError
 from gpu_setup.machine import gpu_users
 from gpu_setup.machine.host import Host
 from gpu_setup.model import DeviceCheck, Finding, Verification
+from gpu_setup.model.codes import Code
+from gpu_setup.model.errors import ResolutionError
 from gpu_setup.selection.rank import rank, serves
 from gpu_setup.selection.refusal import check_platform, refusal
 from gpu_setup.selection.target import Target
-from gpu_setup.survey import Survey
 from gpu_setup.verifier import experiment, job, packages
 from gpu_setup.verifier.job import Job
 

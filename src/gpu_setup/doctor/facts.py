@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpu_setup.catalog import known
+from gpu_setup.compat.model import Conflict
+from gpu_setup.doctor.toolchain import Toolchain
 from gpu_setup.environment.mismatches import MovedRuntime
 from gpu_setup.environment.state import State
-from gpu_setup.machine.toolchain import Toolchain
 from gpu_setup.model import VENDOR_BACKENDS, Build, Gpu, Machine, Vendor, Verification
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.select import Selection
-from gpu_setup.selection.stack.model import Conflict
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Installed:
     """Requirements of torch that another version is installed of. They are told only when torch fails."""
     mismatches: tuple[str, ...] = ()
     conflicts: tuple[Conflict, ...] = ()
-    in_vain: tuple[str, ...] = ()
+    known_unfixable: tuple[str, ...] = ()
     """The packages, as "name==version", for which `install` has been tried already."""
     rivals: tuple[tuple[str, str], ...] = ()
     moved: tuple[MovedRuntime, ...] = ()

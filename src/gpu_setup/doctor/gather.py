@@ -4,14 +4,14 @@ import os
 import re
 from pathlib import Path
 
-from gpu_setup import journal
 from gpu_setup.binaries import sonames
 from gpu_setup.catalog.packages import HOOK_PROJECT, belongs_to_build, has_trait
+from gpu_setup.compat.survey import Survey
 from gpu_setup.doctor.facts import Installed
 from gpu_setup.environment import compiled, damage, mismatches, old_pin
 from gpu_setup.environment.inventory import Inventory
+from gpu_setup.recovery import journal
 from gpu_setup.selection.constraints import BuildConstraints
-from gpu_setup.survey import Survey
 
 _GPU_LIBRARY = re.compile(r"lib(cu(?!da\.)|nv|nccl|amdhip|hip|hsa|roc|rccl|MIOpen|sycl|torch|c10)[\w+-]*\.so[.\d]*")
 
@@ -99,7 +99,7 @@ def _is_half_swapped(home: str) -> bool:
         return True
 
 
-def in_vain(inventory: Inventory) -> tuple[str, ...]:
+def known_unfixable(inventory: Inventory) -> tuple[str, ...]:
     state, build = inventory.state, inventory.build
     return state.incurable if state and build and state.torch == build.name else ()
 
@@ -125,7 +125,7 @@ def installed(survey: Survey, constraints: BuildConstraints) -> Installed:
         missing=tuple(requirement.name for requirement in missing if not belongs_to_build(requirement)),
         mismatches=_companion_mismatches(survey),
         conflicts=survey.conflicts(constraints),
-        in_vain=in_vain(inventory),
+        known_unfixable=known_unfixable(inventory),
         rivals=tuple(survey.rivals),
         moved=tuple(mismatches.moved_runtimes(inventory)),
         has_python_headers=(environment.include / "Python.h").exists(),

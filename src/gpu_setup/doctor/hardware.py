@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.hardware import amd, identify, names, nvidia
 from gpu_setup.model import Finding, Machine, Severity
 from gpu_setup.model.build import backend_for
-from gpu_setup.selection import wording
+from gpu_setup.selection import remedies, wording
 from gpu_setup.selection.fit import is_newer_than_tables
 from gpu_setup.selection.reasons import UnusedGpu
 from gpu_setup.text import series

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpu_setup import text
-from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model import Finding, Machine
+from gpu_setup.selection import remedies
 
 _NAME = "libcuda.so.1"
 

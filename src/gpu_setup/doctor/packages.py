@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from gpu_setup import text
 from gpu_setup.binaries import sonames
-from gpu_setup.codes import Code
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.hardware import amd
 from gpu_setup.model import Build, Finding, Severity
+from gpu_setup.model.codes import Code
 from gpu_setup.selection import installed, wording
 from gpu_setup.selection.rank import serves
 from gpu_setup.selection.reasons import Rejection

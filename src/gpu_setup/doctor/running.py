@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from gpu_setup import text
 from gpu_setup.catalog.packages import COMPANIONS
-from gpu_setup.codes import Code
-from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.failures import cuda, gpu, hip, loader, process
 from gpu_setup.doctor.failures.known import INSTALL, REPORT, Cause
 from gpu_setup.model import DeviceCheck, Finding
+from gpu_setup.model.codes import Code
 from gpu_setup.model.report import CheckStatus
+from gpu_setup.selection import remedies
 
 KNOWN_ERRORS = (*cuda.ERRORS, *hip.ERRORS, *loader.ERRORS, *gpu.ERRORS, *process.ERRORS)
 _OF_A_VARIABLE: tuple[Code, ...] = ("allocator-setting", "library-shadowed", "libcuda-shadowed")

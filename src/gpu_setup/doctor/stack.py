@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from gpu_setup import text
 from gpu_setup.catalog import stack
-from gpu_setup.doctor import remedies
+from gpu_setup.compat import wording
+from gpu_setup.compat.model import Conflict, ConflictKind
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.model import Build, Finding, Machine, PackageCheck, Severity, Verification
 from gpu_setup.model.report import CheckStatus
-from gpu_setup.selection.stack import wording
-from gpu_setup.selection.stack.model import Conflict, ConflictKind
+from gpu_setup.selection import remedies
 from gpu_setup.text import numbers
 
 _OF_THE_GPU: tuple[ConflictKind, ...] = ("gpu-too-old", "no-kernels", "other-backend", "driver-too-old")
@@ -98,7 +98,7 @@ def packages(facts: Facts, found: Installed) -> Iterator[Finding]:
     for conflict in found.conflicts if found.build else ():
         if found.build and not is_disproved(conflict.package.name, facts.verification):
             named.add(conflict.package.name)
-            was_tried = f"{conflict.package.name}=={conflict.package.version}" in found.in_vain
+            was_tried = f"{conflict.package.name}=={conflict.package.version}" in found.known_unfixable
             yield incurable(conflict, found.build) if was_tried else curable(conflict, found.build)
     verification = facts.verification
     for check in verification.packages if verification else ():

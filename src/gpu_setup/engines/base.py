@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gpu_setup.errors import GpuSetupError, InstallError, NetworkError
-from gpu_setup.index.links import Link
 from gpu_setup.index.sources import Source, SourceSettings
 from gpu_setup.model import EngineName
+from gpu_setup.model.errors import GpuSetupError, InstallError, NetworkError
+from gpu_setup.net.links import Link
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ PLAINLY = Resolving()
 
 
 @dataclass(frozen=True)
-class BuildSetting:
+class SourceBuildSetting:
     """For building a package without isolation, among packages of our choosing."""
 
     variables: Mapping[str, str]
@@ -88,7 +88,7 @@ class BuildSetting:
     """Is told the end of the build's output every few seconds."""
 
 
-class BuildFailure(InstallError):
+class SourceBuildFailure(InstallError):
     """The engine could not build a source package."""
 
     def __init__(self, error: InstallError, subject: str, *, lacks_torch: bool) -> None:
@@ -113,7 +113,7 @@ class UnreadableReport(InstallError):
 
 def is_unexplained(failure: GpuSetupError) -> bool:
     """Whether it is of no kind that we know, as when a file in the engine's cache is damaged."""
-    return failure.code == "engine-failed" and not isinstance(failure, BuildFailure)
+    return failure.code == "engine-failed" and not isinstance(failure, SourceBuildFailure)
 
 
 class Engine(Protocol):
@@ -129,8 +129,8 @@ class Engine(Protocol):
     ) -> dict[str, ResolvedPackage]:
         """What installing would add or change. Raises ResolutionError on a conflict.
 
-        A source package that asks for torch in order to build gets none, and raises BuildFailure: the engine would
-        take one of our empty stand-ins, or download the newest torch.
+        A source package that asks for torch in order to build gets none, and raises SourceBuildFailure: the engine
+        would take one of our empty stand-ins, or download the newest torch.
         """
 
     def locate(self, versions: Mapping[str, str], sources: SourceSettings) -> dict[str, ResolvedPackage]:
@@ -142,7 +142,9 @@ class Engine(Protocol):
     def install(self, requirements: Sequence[ExactRequirement], prefix: Path, sources: SourceSettings) -> None:
         """Installs exactly these below `prefix`."""
 
-    def build(self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: BuildSetting) -> None:
+    def build(
+        self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: SourceBuildSetting
+    ) -> None:
         """Like `install`, for one source package."""
 
     def build_wheel(self, sdist: Path, into: Path, sources: SourceSettings) -> None: ...

@@ -5,9 +5,9 @@ from typing import Literal
 
 from gpu_setup.engines import pip, uv
 from gpu_setup.environment.pythons import find_uv
-from gpu_setup.errors import InstallError
 from gpu_setup.index.sources import SourceSettings
 from gpu_setup.model import EngineName
+from gpu_setup.model.errors import InstallError
 
 Reason = Literal["foreign-target", "uv-unusable", "uv-broken", "pip-only-setting", "certificate", "report", "emptied"]
 _EXPLANATIONS: dict[Reason, str] = {

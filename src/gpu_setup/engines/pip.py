@@ -15,21 +15,22 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
-from gpu_setup import child, files, process
+from gpu_setup import child
 from gpu_setup.engines.base import (
     PLAINLY,
-    BuildSetting,
     ExactRequirement,
     ResolvedPackage,
     Resolving,
+    SourceBuildSetting,
     build_flags,
     in_batches,
 )
 from gpu_setup.engines.runner import NO_TORCH, NO_VERSION, Runner
-from gpu_setup.errors import InstallError
-from gpu_setup.index.links import Link, as_url
 from gpu_setup.index.sources import Source, SourceSettings
 from gpu_setup.model import EngineName, Python
+from gpu_setup.model.errors import InstallError
+from gpu_setup.net.links import Link, as_url
+from gpu_setup.system import files, process
 from gpu_setup.text import numbers
 
 _OLDEST = (22, 2)  # the first with --dry-run and --report
@@ -177,7 +178,9 @@ class Pip:
             argv += build_flags(replace(sources, config_settings=()))
             self._runner.run(argv, self._variables(sources), "installing")
 
-    def build(self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: BuildSetting) -> None:
+    def build(
+        self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: SourceBuildSetting
+    ) -> None:
         words = ["-v", "--no-build-isolation", "--use-pep517", *self._requirement_arguments([source], sources)]
         words += _source_flags(replace(sources, no_cache=setting.cache is None))
         if setting.cache:

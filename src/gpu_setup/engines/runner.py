@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_setup import files, process, text
-from gpu_setup.engines.base import BuildFailure, UntrustedCertificate
+from gpu_setup import text
+from gpu_setup.engines.base import SourceBuildFailure, UntrustedCertificate
 from gpu_setup.environment.interpreter import Environment
-from gpu_setup.errors import GpuSetupError, InstallError, NetworkError, ResolutionError, long_paths, no_space
 from gpu_setup.model import EngineName
+from gpu_setup.model.errors import GpuSetupError, InstallError, NetworkError, ResolutionError, long_paths, no_space
+from gpu_setup.system import files, process
 
 TIME_LIMIT = 4 * 3600.0  # a requirement may compile CUDA kernels
 _PATIENCE = 600.0
@@ -100,7 +101,7 @@ class Runner:
             # pip names each package as it comes to it, and stops at the one that fails.
             subjects = re.findall(_NAMED_BY_UV, output)[:1] or re.findall(_NAMED_BY_PIP, done.out)[-1:] or [""]
             lacks_torch = bool(re.search(_LACKS_TORCH, output))
-            return BuildFailure(self.failed(doing, evidence), subjects[0], lacks_torch=lacks_torch)
+            return SourceBuildFailure(self.failed(doing, evidence), subjects[0], lacks_torch=lacks_torch)
         if re.search(_CONFLICT, output):
             message, fix = "The requirements cannot all be met.", "Check their names, or loosen their versions."
             return ResolutionError("requirements-conflict", message, fix, evidence)

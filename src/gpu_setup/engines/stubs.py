@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpu_setup import files
+from gpu_setup.system import files
 
 
 def write(folder: Path, project: str, version: str, requires: Iterable[str] = ()) -> Path:

@@ -6,21 +6,21 @@ from typing import TypeVar
 
 from gpu_setup.engines.base import (
     PLAINLY,
-    BuildFailure,
-    BuildSetting,
     Engine,
     ExactRequirement,
     ResolvedPackage,
     Resolving,
+    SourceBuildFailure,
+    SourceBuildSetting,
     UnreadableEnvironment,
     UnreadableReport,
     UntrustedCertificate,
 )
 from gpu_setup.engines.choose import EngineChoice, Reason
-from gpu_setup.errors import GpuSetupError, InstallError, ResolutionError
 from gpu_setup.index.sources import Source, SourceSettings
 from gpu_setup.index.vendors import is_vendors
 from gpu_setup.model import EngineName
+from gpu_setup.model.errors import GpuSetupError, InstallError, ResolutionError
 
 T = TypeVar("T")
 _PIP_MAY_DO_BETTER: dict[type[GpuSetupError], Reason] = {
@@ -45,7 +45,7 @@ def _in_order(sources: SourceSettings, choice: EngineChoice) -> SourceSettings:
 
 
 def _may_lack_a_package(error: GpuSetupError) -> bool:
-    return isinstance(error, ResolutionError) or (isinstance(error, BuildFailure) and not error.lacks_torch)
+    return isinstance(error, ResolutionError) or (isinstance(error, SourceBuildFailure) and not error.lacks_torch)
 
 
 class Supervised:
@@ -69,7 +69,7 @@ class Supervised:
             self._engine = self._make(self._choice)
         except GpuSetupError as error:
             if (stop := allowed.stop) and _may_lack_a_package(error):
-                evidence = error.evidence if isinstance(error, BuildFailure) else ""
+                evidence = error.evidence if isinstance(error, SourceBuildFailure) else ""
                 raise type(stop)(stop.code, stop.message, stop.fix, evidence) from None
             raise
         return self._do(sources, action)
@@ -93,7 +93,9 @@ class Supervised:
     def install(self, requirements: Sequence[ExactRequirement], prefix: Path, sources: SourceSettings) -> None:
         self._do(sources, lambda engine, allowed: engine.install(requirements, prefix, allowed))
 
-    def build(self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: BuildSetting) -> None:
+    def build(
+        self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: SourceBuildSetting
+    ) -> None:
         self._do(sources, lambda engine, allowed: engine.build(source, prefix, allowed, setting))
 
     def build_wheel(self, sdist: Path, into: Path, sources: SourceSettings) -> None:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from gpu_setup import disk, files, process, text, toml
+from gpu_setup import text
 from gpu_setup.engines.base import (
     PLAINLY,
-    BuildSetting,
     ExactRequirement,
     ResolvedPackage,
     Resolving,
+    SourceBuildSetting,
     UnreadableEnvironment,
     UnreadableReport,
     build_flags,
@@ -25,11 +25,14 @@ from gpu_setup.engines.uv_answers import locked_package, parse_report
 from gpu_setup.environment.distributions import Distribution, scan
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.pythons import find_uv
-from gpu_setup.errors import GpuSetupError
-from gpu_setup.index.links import as_url
-from gpu_setup.index.sources import Access, Source, SourceSettings
+from gpu_setup.index.sources import Source, SourceSettings
 from gpu_setup.model import EngineName, Python
-from gpu_setup.text import numbers
+from gpu_setup.model.errors import GpuSetupError
+from gpu_setup.net.client import Access
+from gpu_setup.net.links import as_url
+from gpu_setup.recovery import disk
+from gpu_setup.system import files, process
+from gpu_setup.text import numbers, toml
 
 OLDEST = "0.12.18"
 """The first whose dry run has a JSON report."""
@@ -193,7 +196,7 @@ class Uv:
     def _variables(self, sources: SourceSettings) -> dict[str, str]:
         """URLs go in variables, where `ps` does not show their passwords."""
         variables = {name: value for name, value in self._runner.variables().items() if name not in _DROPPED}
-        variables["UV_REQUIRE_HASHES"] = "0"  # our stand-ins have none; planning/hash_mode.py enforces it
+        variables["UV_REQUIRE_HASHES"] = "0"  # our stand-ins have none; resolve/hash_mode.py enforces it
         if sources.uv_config is not None:
             variables["UV_CONFIG_FILE"] = self._config_file(_config_without(sources.passed_over, sources.uv_config))
         for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL"):
@@ -276,7 +279,9 @@ class Uv:
             words += [*_source_flags(sources), *_policy_flags(sources), *build_flags(sources, batch[0].config_settings)]
             self._run(self._command("pip", "install", *words), self._variables(sources), "installing")
 
-    def build(self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: BuildSetting) -> None:
+    def build(
+        self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: SourceBuildSetting
+    ) -> None:
         words = ["--no-deps", "--no-build-isolation", "--prefix", str(prefix), "-r", self._runner.write([source])]
         words += _source_flags(replace(sources, no_cache=setting.cache is None))
         words += build_flags(replace(sources, no_build_isolation=False), source.config_settings)

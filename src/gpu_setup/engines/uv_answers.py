@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
-from gpu_setup import serial
 from gpu_setup.engines.base import Checkout, ResolvedPackage
 from gpu_setup.index import tags
-from gpu_setup.index.links import Link, from_path
 from gpu_setup.model import Python
+from gpu_setup.net.links import Link, from_path
+from gpu_setup.text import serial
 
 
 @dataclass(frozen=True)

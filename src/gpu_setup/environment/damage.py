@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from gpu_setup import disk
 from gpu_setup.catalog.packages import GENERATED_PROJECTS, belongs_to_build, has_trait, name_of
 from gpu_setup.environment.distributions import Distribution, RecordEntry
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.tasks import parallel
+from gpu_setup.recovery import disk
+from gpu_setup.system.tasks import parallel
 
 _DISPENSABLE = re.compile(r"\.pyc$|(^|/)(tests?|include|share)/|\.dist-info/|^nvidia/__init__\.py")
 """Image builders strip tests and headers, and uninstalling any nvidia package takes the shared __init__.py."""

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from gpu_setup import disk, files
 from gpu_setup.binaries import metadata
 from gpu_setup.binaries.metadata import Metadata
-from gpu_setup.index.hashes import ALGORITHMS
+from gpu_setup.net.hashes import ALGORITHMS
+from gpu_setup.recovery import disk
+from gpu_setup.system import files
 
 _FOLDER_NAME = re.compile(r"(\w[\w.]*?(?:-[^\W\d][\w.]*)*)(?:-(\d[^-]*)(?:-py.*)?)?\.(?:dist|egg)-info")
 

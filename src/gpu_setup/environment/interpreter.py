@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpu_setup import child, files, journal, launch, process, text
+from gpu_setup import child, text
 from gpu_setup.environment import pythons
 from gpu_setup.environment.pythons import interpreter_in
-from gpu_setup.errors import TargetError
 from gpu_setup.machine.host import user_variables
 from gpu_setup.model import Python
+from gpu_setup.model.errors import TargetError
 from gpu_setup.model.machine import PLATFORMS, platform_name, system_names
+from gpu_setup.recovery import journal
+from gpu_setup.system import files, launch, process
 
 _MAKE_ONE = "Make an environment with `gpu-setup install --venv`, or name one with --python."
 _STRAY_QUOTE = (

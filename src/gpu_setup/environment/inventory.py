@@ -11,7 +11,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from gpu_setup import files
 from gpu_setup.binaries import torch_build
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import COMPANIONS, TORCH_AND_COMPANIONS, belongs_to_build, has_trait, name_of
@@ -19,6 +18,7 @@ from gpu_setup.environment import distributions, state
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.environment.interpreter import Environment, markers
 from gpu_setup.model import Build
+from gpu_setup.system import files
 
 
 def _names_in(folder: Path) -> list[str]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpu_setup import files
 from gpu_setup.catalog.packages import has_trait, name_of, needs_same_cuda_minor
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.model import Build
+from gpu_setup.system import files
 from gpu_setup.text import numbers
 
 

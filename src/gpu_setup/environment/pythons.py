@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
-from gpu_setup import child, files, process
-from gpu_setup.errors import TargetError
+from gpu_setup import child
+from gpu_setup.model.errors import TargetError
+from gpu_setup.system import files, process
 
 VERSION = re.compile(r"3\.\d{1,2}(\.\d{1,3})?t?")
 _SAY_VERSION = (

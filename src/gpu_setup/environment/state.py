@@ -3,8 +3,8 @@
 import json
 from dataclasses import asdict, dataclass
 
-from gpu_setup import serial
 from gpu_setup.environment.interpreter import Environment
+from gpu_setup.text import serial
 
 FORMAT = 1
 FILE = "state.json"

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpu_setup import child, disk, files, journal, process, text
+from gpu_setup import child, text
 from gpu_setup.environment import pythons
 from gpu_setup.environment.interpreter import Environment, describe, locate
-from gpu_setup.errors import TargetError
 from gpu_setup.machine.host import user_variables
+from gpu_setup.model.errors import TargetError
+from gpu_setup.recovery import disk, journal
+from gpu_setup.system import files, process
 
 Given = str | os.PathLike[str]
 _BUNDLED_PIP = "import ensurepip, pathlib; print(max(pathlib.Path(ensurepip.__path__[0]).glob('_bundled/pip-*.whl')))"

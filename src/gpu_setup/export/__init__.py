@@ -1,1 +1,1 @@
-"""A chosen build as text that other tools act on."""
+"""A resolution for elsewhere: text that other tools act on, a lock, or a bundle of wheels."""

@@ -8,7 +8,7 @@ from gpu_setup.export import pip
 from gpu_setup.export.recipe import Recipe
 from gpu_setup.model import Backend, Machine
 from gpu_setup.selection import containers
-from gpu_setup.variables import VARIABLE
+from gpu_setup.text.variables import VARIABLE
 
 _INSTALL = "python -m pip install --no-cache-dir -r"
 _SYSTEM_PACKAGES = {"rocm": "libatomic1 libquadmath0"}

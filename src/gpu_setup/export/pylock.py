@@ -4,12 +4,13 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpu_setup import text, toml
+from gpu_setup import text
 from gpu_setup.engines.base import Checkout, ResolvedPackage
 from gpu_setup.environment.interpreter import markers
 from gpu_setup.export.pip import comment
 from gpu_setup.export.recipe import Recipe
-from gpu_setup.index.links import Link
+from gpu_setup.net.links import Link
+from gpu_setup.text import toml
 
 
 def _path(path: Path) -> str:

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_setup import text, toml
+from gpu_setup import text
 from gpu_setup.catalog import known
 from gpu_setup.export.pip import comment
 from gpu_setup.export.recipe import Part, Recipe
 from gpu_setup.model import Build
+from gpu_setup.text import toml
 
 _SYSTEMS = {"linux": "linux", "win": "win32", "macos": "darwin"}
 

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from gpu_setup.tables import Row, by_pci_id, table
+from gpu_setup.text.tables import Row, by_pci_id, table
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 WSL_DETECTION = "HSA_ENABLE_DXG_DETECTION"

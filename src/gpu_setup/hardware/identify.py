@@ -2,7 +2,7 @@
 
 from gpu_setup.hardware import amd, nvidia
 from gpu_setup.model import Gpu, Vendor
-from gpu_setup.tables import by_pci_id, table
+from gpu_setup.text.tables import by_pci_id, table
 
 VENDORS: dict[str, Vendor] = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
 _BRANDS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}

@@ -4,12 +4,12 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from gpu_setup.errors import UsageError
 from gpu_setup.hardware import amd, nvidia
 from gpu_setup.hardware.identify import from_pci_id
 from gpu_setup.model import Gpu
-from gpu_setup.tables import table
+from gpu_setup.model.errors import UsageError
 from gpu_setup.text import numbers
+from gpu_setup.text.tables import table
 
 _MAKERS = {"10de": "nvidia|geforce|tesla", "1002": r"\bamd|radeon|instinct|\bati\b", "8086": "intel"}
 _BRANDS = re.compile("|".join([r"\((?:tm|r)\)", *_MAKERS.values()]))

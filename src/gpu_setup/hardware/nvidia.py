@@ -4,8 +4,8 @@ import re
 from functools import cache
 
 from gpu_setup.model.machine import DriverSystem
-from gpu_setup.tables import Row, by_pci_id, table
 from gpu_setup.text import numbers
+from gpu_setup.text.tables import Row, by_pci_id, table
 
 
 def capability(device: str) -> str | None:

@@ -1,1 +1,1 @@
-"""Package sources: HTTP, listings, remote zips, downloads, the cache and bundles."""
+"""Package sources: their settings, their pages, and bundles."""

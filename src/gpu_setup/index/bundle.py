@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from gpu_setup import files, serial
-from gpu_setup.errors import InputError
 from gpu_setup.model import Python
-from gpu_setup.tasks import parallel
+from gpu_setup.model.errors import InputError
+from gpu_setup.system import files
+from gpu_setup.system.tasks import parallel
+from gpu_setup.text import serial
 
 FORMAT = 1
 MANIFEST = "gpu-setup-bundle.json"

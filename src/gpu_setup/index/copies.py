@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from gpu_setup.index import vendors
-from gpu_setup.index.failures import host_of
-from gpu_setup.index.links import Link
 from gpu_setup.index.sources import Locked, Source
+from gpu_setup.net.failures import host_of
+from gpu_setup.net.links import Link
 
 
 def _copy_among(offered: Iterable[Link], link: Link) -> Link | None:

@@ -6,17 +6,17 @@ from functools import cache, cached_property
 
 from packaging.specifiers import SpecifierSet
 
-from gpu_setup import files
-from gpu_setup.errors import NetworkError
+from gpu_setup.cache.store import Store
 from gpu_setup.index import copies
-from gpu_setup.index.failures import CHECK_NETWORK, forbidden
-from gpu_setup.index.links import Link
 from gpu_setup.index.listing import Listings
 from gpu_setup.index.page import page_of
 from gpu_setup.index.sources import Source, SourceSettings
-from gpu_setup.index.store import Store
 from gpu_setup.index.vendors import is_vendors
 from gpu_setup.model import Python
+from gpu_setup.model.errors import NetworkError
+from gpu_setup.net.failures import CHECK_NETWORK, forbidden
+from gpu_setup.net.links import Link
+from gpu_setup.system import files
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Index:
         self.failures: list[str] = []
         """Why a source could not be read, once each."""
         self.faults: dict[str, Fault] = {}
-        """The first of each of the user's sources, by its address. planning/index_guard.py decides what follows."""
+        """The first of each of the user's sources, by its address. IndexGuard decides what follows."""
         self.passed_over: set[str] = set()
         self.stop: NetworkError | None = None
         """Set once an index of the user's own has failed. Nothing may come from another index then."""

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
-from gpu_setup.errors import NetworkError
 from gpu_setup.index import tags
-from gpu_setup.index.client import Client
-from gpu_setup.index.failures import host_of, http_error
-from gpu_setup.index.links import Link, from_path, local_path
 from gpu_setup.index.page import FILE_NAME, Offers, Page
 from gpu_setup.index.sources import Source
 from gpu_setup.model import Python
-from gpu_setup.tasks import Task
+from gpu_setup.model.errors import NetworkError
+from gpu_setup.net.client import Client
+from gpu_setup.net.failures import host_of, http_error
+from gpu_setup.net.links import Link, from_path, local_path
+from gpu_setup.system.tasks import Task
 from gpu_setup.text import without_userinfo
 
 MAX_PAGE = 32 << 20

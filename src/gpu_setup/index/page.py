@@ -7,12 +7,11 @@ from html import escape
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin, urlsplit
 
-from gpu_setup import serial
 from gpu_setup.index import tags
-from gpu_setup.index.links import Link
 from gpu_setup.index.vendors import is_vendors
 from gpu_setup.model import Python
-from gpu_setup.text import without_userinfo
+from gpu_setup.net.links import Link
+from gpu_setup.text import serial, without_userinfo
 
 FILE_NAME = re.compile(r"[\w][\w.+!-]{0,240}\.(whl|tar\.gz)")
 _Anchor = dict[str, str | None]

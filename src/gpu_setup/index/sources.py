@@ -6,9 +6,10 @@ from typing import Literal
 
 from packaging.utils import canonicalize_name
 
-from gpu_setup.errors import GpuSetupError
-from gpu_setup.index.links import Link, local_path
 from gpu_setup.model import Python
+from gpu_setup.model.errors import GpuSetupError
+from gpu_setup.net.client import Access
+from gpu_setup.net.links import Link, local_path
 
 Policy = Literal["pre", "no-binary", "only-binary"]
 
@@ -27,17 +28,6 @@ class Source:
     """The address that stands for PyTorch's /whl."""
     is_default: bool = False
     """Whether it is the index that the user's pip asks when told nothing else."""
-
-
-@dataclass(frozen=True)
-class Access:
-    cert: str | None = None
-    client_cert: str | None = None
-    proxy: str | None = None
-    trusted_hosts: tuple[str, ...] = ()
-    timeout: float | None = None
-    system_trust: bool = False
-    """Whether to check certificates against the operating system's store."""
 
 
 @dataclass(frozen=True)

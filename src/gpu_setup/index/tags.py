@@ -7,8 +7,8 @@ from functools import cache
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from gpu_setup.index.links import Link
 from gpu_setup.model import Python
+from gpu_setup.net.links import Link
 from gpu_setup.text import numbers
 
 _TAG = r"[a-z]\w*(?:\.[a-z]\w*)*"

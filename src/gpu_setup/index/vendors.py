@@ -2,7 +2,7 @@
 
 import re
 
-from gpu_setup.errors import InputError
+from gpu_setup.model.errors import InputError
 from gpu_setup.text import without_userinfo
 
 _PYTORCH = re.compile(r"https?://download(-r2)?\.pytorch\.org/")

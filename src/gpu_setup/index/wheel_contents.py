@@ -12,17 +12,17 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TypeVar
 
-from gpu_setup import serial
 from gpu_setup.binaries import elf_head, fatbin, formats, library, sonames, torch_symbols
 from gpu_setup.binaries.library import Contents, Library
 from gpu_setup.binaries.torch_symbols import TorchSymbols
-from gpu_setup.errors import NetworkError
-from gpu_setup.index.download import BAD_ZIP
-from gpu_setup.index.links import Link
-from gpu_setup.index.remote_zip import NoRange
-from gpu_setup.index.store import Store
-from gpu_setup.index.zip_member import MemberHead
-from gpu_setup.tasks import parallel
+from gpu_setup.binaries.zip_member import MemberHead
+from gpu_setup.cache.store import Store
+from gpu_setup.model.errors import NetworkError
+from gpu_setup.net.download import BAD_ZIP
+from gpu_setup.net.links import Link
+from gpu_setup.net.remote_zip import NoRange
+from gpu_setup.system.tasks import parallel
+from gpu_setup.text import serial
 
 T = TypeVar("T")
 _READER_VERSION = 1

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpu_setup.errors import UsageError
 from gpu_setup.hardware import nvidia
 from gpu_setup.inputs import spellings
 from gpu_setup.model.build import backend_of
+from gpu_setup.model.errors import UsageError
 from gpu_setup.model.machine import platform_name
 
 PathLike = str | os.PathLike[str]

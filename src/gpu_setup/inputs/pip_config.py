@@ -7,11 +7,11 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpu_setup import files
 from gpu_setup.environment import old_pin
 from gpu_setup.environment.old_pin import PIP_FILE
-from gpu_setup.errors import InputError
 from gpu_setup.index.sources import Setting
+from gpu_setup.model.errors import InputError
+from gpu_setup.system import files
 
 
 def is_on(value: str | None) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from gpu_setup import files
-from gpu_setup.errors import InputError
+from gpu_setup.model.errors import InputError
+from gpu_setup.system import files
 
 FORMAT = 1
 _KEYS: dict[str, type] = {

@@ -13,18 +13,19 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpu_setup import files
 from gpu_setup.binaries.metadata import holds
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import has_trait
 from gpu_setup.environment.interpreter import markers
-from gpu_setup.errors import InputError, UsageError
-from gpu_setup.index import hashes, tags
-from gpu_setup.index.links import Link
+from gpu_setup.index import tags
 from gpu_setup.inputs.requirements_file import expanded
 from gpu_setup.model import Python
+from gpu_setup.model.errors import InputError, UsageError
+from gpu_setup.net import hashes
+from gpu_setup.net.links import Link
+from gpu_setup.system import files
 from gpu_setup.text import series, some
-from gpu_setup.variables import VARIABLE
+from gpu_setup.text.variables import VARIABLE
 
 AGAIN = "Write a lock for this machine with `gpu-setup export pylock`, from the same requirements."
 _MEMBERSHIP = re.compile(r"""["']([\w.-]+)["']\s+(not\s+)?in\s+(extras|dependency_groups)""")

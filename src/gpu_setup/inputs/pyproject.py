@@ -10,9 +10,9 @@ from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from gpu_setup import files
 from gpu_setup.catalog.packages import name_of
-from gpu_setup.errors import InputError, UsageError
+from gpu_setup.model.errors import InputError, UsageError
+from gpu_setup.system import files
 from gpu_setup.text import series
 
 

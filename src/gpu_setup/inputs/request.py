@@ -10,9 +10,7 @@ from packaging.requirements import Requirement
 
 from gpu_setup.catalog.packages import RESERVED_NAMES
 from gpu_setup.environment.interpreter import Environment
-from gpu_setup.errors import InputError
 from gpu_setup.index import bundle
-from gpu_setup.index.links import local_path
 from gpu_setup.index.sources import Locked, SourceSettings
 from gpu_setup.index.vendors import is_vendor_index, is_vendors, mirrored, ruled_out_by_mirror
 from gpu_setup.inputs import requirements, settings, wanted
@@ -22,6 +20,8 @@ from gpu_setup.inputs.requirement_line import RequirementLine
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.inputs.requirements_file import ParsedRequirements, local_source
 from gpu_setup.model import Channel, EngineName, Python
+from gpu_setup.model.errors import InputError
+from gpu_setup.net.links import local_path
 
 HashMode = Literal["listed", "but-torch", "all"]
 """Which packages need a hash: none but those that have one; all but torch's build and what only it needs; or all."""

@@ -15,7 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
 from gpu_setup.catalog.packages import name_of
-from gpu_setup.index.hashes import ALGORITHMS
+from gpu_setup.net.hashes import ALGORITHMS
 
 MAX_REQUIREMENT = 4_000
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 
 from gpu_setup.catalog.packages import COMPANIONS, GENERATED_PROJECTS, TORCH_AND_COMPANIONS, has_trait
-from gpu_setup.errors import InputError, ResolutionError
-from gpu_setup.index import hashes
-from gpu_setup.index.links import Link
 from gpu_setup.inputs.requirement_line import RequirementLine
 from gpu_setup.inputs.requirements_file import ParsedRequirements
+from gpu_setup.model.errors import InputError, ResolutionError
+from gpu_setup.net import hashes
+from gpu_setup.net.links import Link
 from gpu_setup.selection.constraints import Pin
 
 

@@ -12,14 +12,15 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.requirements import Requirement
 
-from gpu_setup import files, variables
 from gpu_setup.binaries.metadata import MeaninglessMarker, holds
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
-from gpu_setup.errors import GpuSetupError, InputError, UsageError
-from gpu_setup.index.links import Link, local_path
 from gpu_setup.index.vendors import is_vendor_index, is_vendors
 from gpu_setup.inputs import requirement_line
 from gpu_setup.inputs.requirement_line import BadLine, Origin, RequirementLine
+from gpu_setup.model.errors import GpuSetupError, InputError, UsageError
+from gpu_setup.net.links import Link, local_path
+from gpu_setup.system import files
+from gpu_setup.text import variables
 
 MAX_DEPTH = 20
 MAX_FILES = 500

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gpu_setup.errors import InputError
-from gpu_setup.index.links import local_path
-from gpu_setup.index.sources import Access, Policy, Setting, SourceSettings
+from gpu_setup.index.sources import Policy, Setting, SourceSettings
 from gpu_setup.index.vendors import is_vendor_index, mirrored
 from gpu_setup.inputs import pip_config, uv_config
 from gpu_setup.inputs.pip_config import is_on
+from gpu_setup.model.errors import InputError
+from gpu_setup.net.client import Access
+from gpu_setup.net.links import local_path
 
 _NAMING_SOURCES = ("index-url", "extra-index-url", "find-links")
 _PIP_ONLY = ("keyring-provider", "build-constraint", "config-settings", "uploaded-prior-to", "ignore-requires-python")

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gpu_setup import files
-from gpu_setup.errors import InputError
 from gpu_setup.index.sources import Setting
 from gpu_setup.inputs import pip_config, uv_passed_on
+from gpu_setup.model.errors import InputError
+from gpu_setup.system import files
 
 _NAMING_SOURCES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 

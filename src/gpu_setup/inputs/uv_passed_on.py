@@ -11,9 +11,9 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from gpu_setup import toml
 from gpu_setup.catalog.packages import goes_with_torch
 from gpu_setup.index.vendors import is_vendor_index
+from gpu_setup.text import toml
 
 _KEPT = {
     *("index", "index-url", "extra-index-url", "no-index", "find-links", "index-strategy", "keyring-provider"),

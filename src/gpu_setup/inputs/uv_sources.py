@@ -15,11 +15,11 @@ from packaging.utils import canonicalize_name
 
 from gpu_setup.binaries.metadata import applies, holds, with_extras
 from gpu_setup.catalog.packages import goes_with_torch, name_of
-from gpu_setup.errors import InputError
 from gpu_setup.index.vendors import is_vendor_index
 from gpu_setup.inputs import pyproject
 from gpu_setup.inputs.pyproject import Pyproject
 from gpu_setup.inputs.uv_config import with_login
+from gpu_setup.model.errors import InputError
 
 
 def _workspace(project: Pyproject) -> Pyproject:

@@ -7,14 +7,9 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from gpu_setup import files
 from gpu_setup.catalog.packages import name_of
 from gpu_setup.environment.interpreter import Environment, markers
-from gpu_setup.errors import InputError, ResolutionError, UsageError
 from gpu_setup.index import tags
-from gpu_setup.index.client import Client
-from gpu_setup.index.failures import http_error
-from gpu_setup.index.links import local_path
 from gpu_setup.index.listing import Listings
 from gpu_setup.index.sources import Source
 from gpu_setup.inputs import pylock, pyproject
@@ -26,6 +21,11 @@ from gpu_setup.inputs.requirements_file import ParsedRequirements, Reader, local
 from gpu_setup.inputs.settings import Configuration
 from gpu_setup.inputs.uv_sources import UvSources
 from gpu_setup.model import Python
+from gpu_setup.model.errors import InputError, ResolutionError, UsageError
+from gpu_setup.net.client import Client
+from gpu_setup.net.failures import http_error
+from gpu_setup.net.links import local_path
+from gpu_setup.system import files
 
 
 def _texts(paths: Sequence[PathLike]) -> list[str]:

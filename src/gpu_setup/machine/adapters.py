@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gpu_setup import serial
 from gpu_setup.hardware.identify import VENDORS, from_pci_id
 from gpu_setup.hardware.nvidia import driver_from_windows
 from gpu_setup.machine.host import Host
 from gpu_setup.machine.tools import Tools
 from gpu_setup.machine.windows import system_root
 from gpu_setup.model import Gpu, Machine, NvidiaDriver
+from gpu_setup.text import serial
 
 # With @() and Stop, a machine without adapters prints [] and a failure exits 1, so silence is never an answer.
 _QUERY = (

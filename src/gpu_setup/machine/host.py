@@ -5,8 +5,8 @@ import platform
 import sys
 from collections.abc import Sequence
 
-from gpu_setup import process
 from gpu_setup.model.machine import system_names
+from gpu_setup.system import process
 
 TOOL_TIMEOUT = 15.0
 MAX_FILE = 1 << 20

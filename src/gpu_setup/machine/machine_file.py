@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from gpu_setup import files, serial
-from gpu_setup.errors import InputError
 from gpu_setup.hardware import amd
 from gpu_setup.model import Machine, Vendor
+from gpu_setup.model.errors import InputError
+from gpu_setup.system import files
+from gpu_setup.text import serial
 
 SCHEMA = 1
 _ARCH = {"nvidia": r"\d{1,2}\.\d", "amd": amd.TARGET.pattern}

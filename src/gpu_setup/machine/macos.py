@@ -3,10 +3,10 @@
 import re
 from dataclasses import replace
 
-from gpu_setup import serial
 from gpu_setup.hardware.identify import VENDORS, from_pci_id
 from gpu_setup.machine.tools import Tools
 from gpu_setup.model import Gpu, Machine
+from gpu_setup.text import serial
 
 _MIB_PER_UNIT = {"M": 1, "G": 1024}
 

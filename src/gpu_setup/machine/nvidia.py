@@ -10,7 +10,7 @@ from gpu_setup.machine.host import Host
 from gpu_setup.machine.tools import Tools
 from gpu_setup.model import Gpu, Machine, NvidiaDriver
 from gpu_setup.model.machine import SmiStatus
-from gpu_setup.process import Completed
+from gpu_setup.system.process import Completed
 from gpu_setup.text import numbers
 
 # The name comes last because it may hold a comma.
@@ -118,8 +118,8 @@ def _arch_by_name(gpu: Gpu) -> Gpu:
     """The last resort, for a card that only a driver too old for `compute_cap` has seen."""
     if gpu.vendor != "nvidia" or gpu.arch or gpu.pci_id:
         return gpu
-    from gpu_setup.errors import UsageError
     from gpu_setup.hardware import names
+    from gpu_setup.model.errors import UsageError
 
     try:
         return replace(gpu, arch=names.parse(gpu.name).arch)

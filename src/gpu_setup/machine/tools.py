@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpu_setup.machine.host import TOOL_TIMEOUT, Host
 from gpu_setup.model import Evidence
 from gpu_setup.model.machine import EvidenceStatus
-from gpu_setup.process import Completed
+from gpu_setup.system.process import Completed
 from gpu_setup.text import excerpt
 
 

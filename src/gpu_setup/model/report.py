@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from gpu_setup.codes import Code
+from gpu_setup.model.codes import Code
 
 EventKind = Literal["step", "notice", "detail", "download"]
 Severity = Literal["error", "warning", "info"]

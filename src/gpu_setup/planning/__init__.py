@@ -1,1 +1,1 @@
-"""The deciding stages: the target, keeping or replacing torch, resolving, and the changes that follow."""
+"""The stages before resolving: the target, and whether the installed torch can stay."""

@@ -10,9 +10,9 @@ from gpu_setup.doctor.diagnose import obstacle_to_trying
 from gpu_setup.environment import damage
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.errors import TargetError
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Build, Verification
+from gpu_setup.model.errors import TargetError
 from gpu_setup.planning import resolver_input
 from gpu_setup.planning.resolver_input import ResolverInput
 from gpu_setup.planning.restore import Restore, restore_build

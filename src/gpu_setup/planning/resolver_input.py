@@ -7,6 +7,8 @@ from packaging.requirements import Requirement
 
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import name_of
+from gpu_setup.compat.model import Compromise
+from gpu_setup.compat.survey import Survey
 from gpu_setup.environment import damage
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.environment.inventory import Inventory
@@ -18,9 +20,7 @@ from gpu_setup.planning.restore import Restore
 from gpu_setup.selection.constraints import BuildConstraints, Pin
 from gpu_setup.selection.rank import broken_pin
 from gpu_setup.selection.refusal import check_platform
-from gpu_setup.selection.stack.model import Compromise
 from gpu_setup.selection.target import Target
-from gpu_setup.survey import Survey
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpu_setup.environment.interpreter import Environment
-from gpu_setup.errors import UsageError
 from gpu_setup.hardware import names
 from gpu_setup.inputs.options import Options
 from gpu_setup.machine import machine_file
@@ -13,6 +12,7 @@ from gpu_setup.machine.host import Host
 from gpu_setup.machine.probe import glance, probe, probe_system
 from gpu_setup.model import Backend, Gpu, Machine, Python
 from gpu_setup.model.build import backend_for, backend_of
+from gpu_setup.model.errors import UsageError
 from gpu_setup.model.machine import PLATFORMS
 from gpu_setup.selection import declared
 from gpu_setup.selection.target import Target

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gpu_setup.errors import ResolutionError
 from gpu_setup.model import Gpu, Machine, NvidiaDriver
+from gpu_setup.model.errors import ResolutionError
 from gpu_setup.model.machine import PLATFORMS
 from gpu_setup.selection.drivers import installed_driver
 from gpu_setup.selection.select import used_gpus

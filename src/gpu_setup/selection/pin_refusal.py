@@ -10,8 +10,8 @@ from itertools import combinations
 from packaging.version import Version
 
 from gpu_setup.catalog import known
-from gpu_setup.errors import ResolutionError
 from gpu_setup.model import Build
+from gpu_setup.model.errors import ResolutionError
 from gpu_setup.selection import wording
 from gpu_setup.selection.constraints import BuildConstraints, Pin, without_flavour
 from gpu_setup.selection.fit import on_python

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import COMPANIONS
-from gpu_setup.errors import ResolutionError
 from gpu_setup.model import Build
+from gpu_setup.model.errors import ResolutionError
 from gpu_setup.selection import pin_refusal, wording
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.rank import rank

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gpu_setup.errors import ResolutionError
 from gpu_setup.model import Backend, Build, Machine, Python
 from gpu_setup.model.build import backend_for
+from gpu_setup.model.errors import ResolutionError
 from gpu_setup.selection import fit, wording
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.rank import is_flavour

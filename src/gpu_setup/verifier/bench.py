@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_setup.errors import InstallError
 from gpu_setup.model import Benchmark, Speed
+from gpu_setup.model.errors import InstallError
 from gpu_setup.verifier.job import Job
 from gpu_setup.verifier.run import transcribe
 

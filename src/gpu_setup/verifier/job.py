@@ -8,8 +8,8 @@ from pathlib import Path
 from gpu_setup.catalog.packages import IMPORTED_WITH_TORCH
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.model import Backend
-from gpu_setup.process import Command, Gate
 from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.system.process import Command, Gate
 
 TIME_LIMIT = 300.0
 """For one child. A first ROCm convolution compiles its kernels, which can take minutes."""

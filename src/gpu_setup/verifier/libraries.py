@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from gpu_setup import child, process, text
+from gpu_setup import child, text
 from gpu_setup.environment.interpreter import Environment
-from gpu_setup.tasks import parallel
+from gpu_setup.system import process
+from gpu_setup.system.tasks import parallel
 
 LIBRARIES = ("numba", "cupy", "pyopencl")
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from gpu_setup.binaries import sonames
 from gpu_setup.catalog.packages import COMPANIONS
+from gpu_setup.compat import judge, preloads
+from gpu_setup.compat.model import GpuPackage, Surroundings
+from gpu_setup.compat.survey import Survey
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.model import PackageCheck, Verification
 from gpu_setup.selection.constraints import BuildConstraints
-from gpu_setup.selection.stack import judge, preloads
-from gpu_setup.selection.stack.model import GpuPackage, Surroundings
-from gpu_setup.survey import Survey
-from gpu_setup.tasks import parallel
+from gpu_setup.system.tasks import parallel
 from gpu_setup.verifier import proof
 from gpu_setup.verifier.job import Job
 from gpu_setup.verifier.proof import Proof

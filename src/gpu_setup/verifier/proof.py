@@ -6,9 +6,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
-from gpu_setup import child, process, text
+from gpu_setup import child, text
 from gpu_setup.binaries import sonames
 from gpu_setup.model.report import CheckStatus
+from gpu_setup.system import process
 from gpu_setup.verifier import evidence
 from gpu_setup.verifier.job import Job
 from gpu_setup.verifier.run import MARK, NO_GPUS, cut_off

@@ -4,10 +4,11 @@ import json
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from gpu_setup import child, process
+from gpu_setup import child
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.model import Backend, DeviceCheck, Verification
 from gpu_setup.model.report import CheckStatus
+from gpu_setup.system import process
 from gpu_setup.verifier import evidence
 from gpu_setup.verifier.job import Job
 

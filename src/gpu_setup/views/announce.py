@@ -10,17 +10,17 @@ from gpu_setup.engines.choose import EngineChoice
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.state import State
 from gpu_setup.export.recipe import Recipe
-from gpu_setup.index.links import local_path
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import DeviceCheck, PackageChange, PackageCheck, Verification
+from gpu_setup.model.progress import Reporter
 from gpu_setup.model.report import ChangeKind
+from gpu_setup.net.links import local_path
 from gpu_setup.planning.assess import Assessment, Replace
-from gpu_setup.planning.resolution import Resolution
-from gpu_setup.progress import Reporter
+from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection import wording
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.target import Target
-from gpu_setup.variables import VARIABLE, as_written
+from gpu_setup.text.variables import VARIABLE, as_written
 from gpu_setup.views.plan import Plan
 
 _CHANGES: tuple[ChangeKind, ...] = ("add", "upgrade", "downgrade", "replace", "remove")

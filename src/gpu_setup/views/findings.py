@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
+from gpu_setup.compat.survey import Survey
 from gpu_setup.doctor import examine, gather, stack
 from gpu_setup.doctor.diagnose import diagnose_after_install, error_codes, softened
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import VENDOR_BACKENDS, Finding, Verification
-from gpu_setup.planning.resolution import Resolution
+from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.select import used_gpus
-from gpu_setup.survey import Survey
 from gpu_setup.text import series
 from gpu_setup.views import other_managers, uv_project
 
@@ -109,7 +109,9 @@ def after_install(
     """What keeps torch or a package off the GPU. `survey` is of the environment after the install."""
     inventory = survey.inventory
     conflicts = survey.conflicts(resolution.constraints)
-    installed = Installed(conflicts=conflicts, in_vain=gather.in_vain(inventory), shadowing=gather.shadowing(inventory))
+    installed = Installed(
+        conflicts=conflicts, known_unfixable=gather.known_unfixable(inventory), shadowing=gather.shadowing(inventory)
+    )
     installed = replace(installed, site=str(inventory.environment.site), conda=inventory.conda_package)
     if verification and verification.system_libraries:
         installed = replace(installed, shipped=gather.shipped(inventory))

@@ -1,11 +1,11 @@
 """In a Poetry or PDM project, what its next sync will undo."""
 
-from gpu_setup import files
 from gpu_setup.environment.pythons import project_manager
-from gpu_setup.errors import InputError
 from gpu_setup.inputs import project
 from gpu_setup.model import Finding
-from gpu_setup.planning.resolution import Resolution
+from gpu_setup.model.errors import InputError
+from gpu_setup.resolve.resolution import Resolution
+from gpu_setup.system import files
 
 _COMMANDS = {"poetry": ("poetry install", "poetry sync"), "pdm": ("pdm install", "pdm sync --clean")}
 """The one that puts the locked versions back, and the one that also removes what is not locked."""

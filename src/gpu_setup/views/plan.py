@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from gpu_setup import text
+from gpu_setup.changes.preview import Preview
+from gpu_setup.compat import wording as stack_wording
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.export import pip
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Backend, Finding, Gpu, PackageChange
-from gpu_setup.planning.preview import Preview
-from gpu_setup.planning.resolution import Resolution
+from gpu_setup.pin import hook
+from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection import explain, wording
-from gpu_setup.selection.stack import wording as stack_wording
-from gpu_setup.transaction import hook
 from gpu_setup.views import findings
 from gpu_setup.views.recipe import recipe_of
 

@@ -6,15 +6,15 @@ from urllib.parse import unquote, urlsplit
 
 from gpu_setup import text
 from gpu_setup.binaries.metadata import with_extras
+from gpu_setup.cache import cache
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, has_trait
 from gpu_setup.engines.base import ResolvedPackage
-from gpu_setup.errors import UsageError
 from gpu_setup.export.recipe import Part, Recipe
 from gpu_setup.hardware import amd
-from gpu_setup.index import cache
 from gpu_setup.inputs.request import Request
-from gpu_setup.planning.resolution import BuildPackage, Resolution
+from gpu_setup.model.errors import UsageError
+from gpu_setup.resolve.resolution import BuildPackage, Resolution
 
 
 def _companion_version(name: str, resolution: Resolution) -> str:

@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from gpu_setup.catalog import known
 from gpu_setup.inputs import project
 from gpu_setup.model import Build, Finding
-from gpu_setup.planning.resolution import Resolution
+from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection import rank
 from gpu_setup.selection.fit import Fit
 from gpu_setup.text import numbers

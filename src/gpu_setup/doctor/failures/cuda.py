@@ -2,10 +2,11 @@
 
 import re
 
-from gpu_setup.doctor import libcuda, remedies
+from gpu_setup.doctor import libcuda
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.failures.gpu import kept_from_gpu
 from gpu_setup.doctor.failures.known import INSTALL, Cause, KnownError
+from gpu_setup.selection import remedies
 
 _KERNEL_MESSAGES = "-E 'NVRM|Xid'"
 _RELOAD_UVM = "sudo modprobe -r nvidia_uvm && sudo modprobe nvidia_uvm"

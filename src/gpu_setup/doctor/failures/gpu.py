@@ -3,9 +3,10 @@
 import re
 
 from gpu_setup import text
-from gpu_setup.doctor import access, remedies
+from gpu_setup.doctor import access
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.failures.known import INSTALL, Cause, KnownError
+from gpu_setup.selection import remedies
 
 
 def kept_from_gpu(facts: Facts) -> Cause | None:

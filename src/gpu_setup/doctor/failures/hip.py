@@ -2,10 +2,10 @@
 
 import re
 
-from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.failures.gpu import kept_from_gpu
 from gpu_setup.doctor.failures.known import Cause, KnownError
+from gpu_setup.selection import remedies
 
 
 def _no_device(facts: Facts, _: re.Match[str]) -> Cause:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpu_setup.codes import Code
 from gpu_setup.doctor.facts import Facts
+from gpu_setup.model.codes import Code
 
 INSTALL = "gpu-setup install"
 REPORT = "Please report it, with the output of: gpu-setup doctor --report"

@@ -4,9 +4,9 @@ import re
 
 from gpu_setup import text
 from gpu_setup.binaries import sonames
-from gpu_setup.doctor import remedies
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.failures.known import INSTALL, REPORT, Cause, KnownError
+from gpu_setup.selection import remedies
 
 
 def _not_found(facts: Facts, found: re.Match[str]) -> Cause:

@@ -1,0 +1,1 @@
+"""Source builds: what a source tree needs, the compilers that are here, and the build itself."""

@@ -1,0 +1,1 @@
+"""What is kept between runs: wheels, their unpacked files, and notes on them."""

@@ -1,0 +1,59 @@
+"""The resolutions that an install does not carry out."""
+
+from collections.abc import Iterable
+
+from gpu_setup.building.compilers import Compilers
+from gpu_setup.building.obstacles import obstacles
+from gpu_setup.changes import broken_requirements
+from gpu_setup.doctor import stack
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.inputs.request import Request
+from gpu_setup.model import Finding
+from gpu_setup.model.errors import InstallError, ResolutionError
+from gpu_setup.resolve.resolution import Resolution
+from gpu_setup.text import series
+
+
+def check_gpu_requirement(resolution: Resolution, request: Request) -> None:
+    """--require-gpu refuses a CPU build that is only a fallback."""
+    if request.require_gpu and not resolution.constraints.selection.gpus and not resolution.target.is_explicit:
+        fix = "Run `gpu-setup doctor` for the reason, name the card with --gpu, or leave out --require-gpu."
+        raise ResolutionError("gpu-required", "There is no GPU here that torch can use.", fix)
+
+
+def refuse_warnings(findings: Iterable[Finding]) -> None:
+    if warnings := [finding for finding in findings if finding.severity == "warning"]:
+        first, others = warnings[0], [name for finding in warnings[1:] for name in finding.packages]
+        message = f"{first.message} Nor would {series(others)} work." if others else first.message
+        raise ResolutionError(first.code, message, f"Leave out --strict to install anyway. {first.fix}", first.evidence)
+
+
+def check_strict(resolution: Resolution, request: Request) -> None:
+    if request.strict:
+        named = request.requirements.other_names
+        concerned = [c for c in resolution.conflicts if resolution.concerns(c.package.name, named)]
+        refuse_warnings(stack.incurable(conflict, resolution.build) for conflict in concerned)
+
+
+def source_build_obstacles(resolution: Resolution, compilers: Compilers) -> list[Finding]:
+    sources, machine = resolution.source_packages.values(), resolution.target.machine
+    return list(obstacles(sources, resolution.build, resolution.conflicts, machine, compilers))
+
+
+def check_buildable(resolution: Resolution, compilers: Compilers, request: Request) -> list[Finding]:
+    """Before anything is downloaded. Returns the warnings."""
+    found = source_build_obstacles(resolution, compilers)
+    for obstacle in found:
+        if obstacle.severity == "error":
+            raise InstallError(obstacle.code, obstacle.message, obstacle.fix)
+    if request.strict:
+        refuse_warnings(found)
+    return found
+
+
+def check_broken_requirements(resolution: Resolution, inventory: Inventory, request: Request) -> list[Finding]:
+    """Returns the warnings."""
+    warnings = broken_requirements.findings(resolution, inventory)
+    if request.strict:
+        refuse_warnings(warning for warning in warnings if warning.code == "requirement-broken")
+    return warnings

@@ -1,0 +1,1 @@
+"""HTTP: requests, remote zips, and downloads that resume."""

@@ -1,0 +1,127 @@
+"""The files that remember an install and keep it in place."""
+
+import email
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from gpu_setup import text
+from gpu_setup.catalog import known
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, constraints_of
+from gpu_setup.environment import state
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.environment.state import State
+from gpu_setup.hardware.names import spec_of
+from gpu_setup.inputs.request import Request
+from gpu_setup.net.failures import host_of
+from gpu_setup.pin import pin
+from gpu_setup.resolve.resolution import Resolution
+from gpu_setup.resolve.torch_build.flavour_packages import FlavourPackages
+from gpu_setup.text.variables import VARIABLE
+
+
+def _likely_links(resolution: Resolution, inventory: Inventory) -> list[str]:
+    """Where the vendor keeps a torch that some other tool installed."""
+    index_url = known.index_url(resolution.build.index, resolution.build.flavour, resolution.mirror)
+    links = []
+    for package in () if resolution.build.is_foreign else inventory.build_packages.values():
+        tag = email.message_from_string(package.read("WHEEL"))["Tag"]
+        if index_url and tag and "+" in package.version:
+            links.append(f"{index_url}/{quote(package.folder.stem)}-{tag.strip()}.whl")
+    return links
+
+
+def _links(
+    resolution: Resolution,
+    inventory: Inventory,
+    request: Request,
+    previous: State | None,
+    flavour_packages: FlavourPackages,
+) -> tuple[str, ...]:
+    links: list[str] = []
+    if previous:
+        links += previous.links
+    elif resolution.keeps_torch:
+        links += _likely_links(resolution, inventory)
+    links += [package.origin.urls[-1] for package in resolution.build_packages.values()]
+    links += flavour_packages.urls
+    # No secret is stored, and without it pip would stop at such an address.
+    sources = (resolution.mirror or "", *request.sources.urls)
+    with_login = {host_of(url) for url in sources if text.without_userinfo(url) != url}
+    return tuple(
+        dict.fromkeys(url for url in links if text.without_secrets(url) == url and host_of(url) not in with_login)
+    )
+
+
+def _is_pinned(resolution: Resolution, inventory: Inventory, request: Request, previous: State | None) -> bool:
+    if not request.pin:
+        return False
+    # A CPU build that is only a fallback is not worth holding on to.
+    is_worth_pinning = resolution.build.backend != "cpu" or resolution.target.backend == "cpu"
+    can_pin = is_worth_pinning and inventory.environment.is_venv
+    if previous:  # a lifted pin stays lifted until a target is named
+        return previous.pinned or (can_pin and resolution.target.is_explicit)
+    return can_pin and not resolution.keeps_torch_untested
+
+
+def _new_state(
+    resolution: Resolution, inventory: Inventory, request: Request, flavour_packages: FlavourPackages
+) -> State:
+    previous = inventory.state
+    if not (previous and resolution.keeps_torch and previous.torch == resolution.build.name):
+        previous = None
+    declared = resolution.target.is_explicit
+    gpus = tuple(dict.fromkeys(map(spec_of, resolution.constraints.selection.gpus)))
+    if previous and not declared:  # without target flags, keep the previous install's target
+        declared, gpus = previous.declared, previous.gpus
+    conflicts = resolution.conflicts_in_play(request.requirements.other_names)
+    known_unfixable = [f"{conflict.package.name}=={conflict.package.version}" for conflict in conflicts]
+    mirror = resolution.mirror or (previous.mirror if previous else None)
+    mirror = text.without_secrets(mirror) if mirror else None
+    return State(
+        torch=resolution.build.name,
+        declared=declared,
+        gpus=gpus,
+        pinned=_is_pinned(resolution, inventory, request, previous),
+        mirror=None if VARIABLE.search(mirror or "") else mirror,
+        links=_links(resolution, inventory, request, previous, flavour_packages),
+        limits=previous.limits if previous else flavour_packages.limits,
+        incurable=tuple(sorted({*(previous.incurable if previous else ()), *known_unfixable})),
+    )
+
+
+def _ceilings(limits: Sequence[str], resolution: Resolution, inventory: Inventory) -> list[str]:
+    """Without those that a package which is there already exceeds."""
+    versions = {name: package.version for name, package in inventory.by_name.items()} | resolution.versions
+    ceilings = []
+    for limit in limits:
+        name, _, ceiling = limit.partition("<=")
+        if text.numbers(versions.get(name) or "") <= text.numbers(ceiling):
+            ceilings.append(limit)
+    return ceilings
+
+
+def _pins(resolution: Resolution, inventory: Inventory) -> list[str]:
+    versions = {name: package.version for name, package in resolution.build_packages.items()}
+    if resolution.keeps_torch:
+        versions = {name: package.version for name, package in inventory.build_packages.items()} | versions
+    pins = [f"{name}=={versions[name]}" for name in TORCH_AND_COMPANIONS if name in versions]
+    return [*pins, *constraints_of(resolution.build)]
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
+
+
+def changed_files(
+    resolution: Resolution, inventory: Inventory, request: Request, flavour_packages: FlavourPackages
+) -> dict[Path, bytes | None]:
+    """Each file that must differ from what is there, with its new content; None deletes it."""
+    environment, new_state = inventory.environment, _new_state(resolution, inventory, request, flavour_packages)
+    contents: dict[Path, bytes | None] = {environment.home / state.FILE: new_state.dumps().encode()}
+    if environment.is_venv and new_state.pinned:
+        pins = [*_pins(resolution, inventory), *_ceilings(new_state.limits, resolution, inventory)]
+        contents |= pin.holding(environment, pins, new_state.links)
+    elif environment.is_venv:
+        contents |= pin.lifted(environment)
+    return {path: content for path, content in contents.items() if content != _content(path)}

@@ -1,0 +1,1 @@
+"""torch's build, whose files gpu-setup chooses itself: torch, its companions and the vendor's packages."""

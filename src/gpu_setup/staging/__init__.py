@@ -1,0 +1,1 @@
+"""Fetches and unpacks everything new into a folder beside the environment."""

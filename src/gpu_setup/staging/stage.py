@@ -1,0 +1,170 @@
+"""Installs everything new into a folder beside the environment, where it can be checked before anything old goes."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gpu_setup import text
+from gpu_setup.building.builder import SourceBuilder
+from gpu_setup.catalog.packages import name_of
+from gpu_setup.changes.changes import Changes
+from gpu_setup.engines import prefix
+from gpu_setup.engines.base import Engine, ExactRequirement, is_unexplained
+from gpu_setup.environment.distributions import Distribution
+from gpu_setup.environment.interpreter import Environment, markers
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.index.index import Index
+from gpu_setup.index.sources import SourceSettings
+from gpu_setup.model.errors import GpuSetupError, InputError, InstallError
+from gpu_setup.pin import hook
+from gpu_setup.staging import disk_space, linked_files, sharing
+from gpu_setup.staging.bytecode import Precompiler, compile_all
+from gpu_setup.staging.unpack import Unpacker, allowance_for
+from gpu_setup.system import files
+from gpu_setup.system.tasks import Task
+
+
+@dataclass(frozen=True)
+class Stage:
+    """When it is handed out, torch can be imported from it. It is whole only once `completion` has its result."""
+
+    prefix: Path
+    completion: Task[list[Distribution]] = field(default_factory=lambda: Task(list))
+    linked: linked_files.LinkedFiles = linked_files.LinkedFiles()
+    precompiler: Precompiler | None = None
+    """It may still be adding bytecode."""
+
+    @property
+    def site(self) -> Path:
+        return prefix.site(self.prefix)
+
+    def packages(self) -> list[Distribution]:
+        return self.completion.result()
+
+
+def _url_dependencies(packages: list[Distribution], platform: Mapping[str, str]) -> dict[str, ExactRequirement]:
+    found = {}
+    for package in packages:
+        for requirement in package.metadata.requirements(platform, package.metadata.extras):
+            if requirement.url:
+                found[name_of(requirement)] = ExactRequirement(f"{requirement.name} @ {requirement.url}")
+    return found
+
+
+def _install_others(changes: Changes, environment: Environment, engine: Engine, sources: SourceSettings) -> Path:
+    """Paths and URLs go first, since what they require by URL must come from there and not from an index."""
+    folder = prefix.create(engine.work)
+    pending = dict(changes.packages)
+    direct = list(changes.direct)
+    while direct:
+        engine.install(direct, folder, sources)
+        staged = prefix.packages(folder)
+        for package in staged:
+            pending.pop(package.name, None)
+        by_url = _url_dependencies(staged, markers(environment.python))
+        direct = [requirement for name, requirement in by_url.items() if name in pending]
+        pending = {name: requirement for name, requirement in pending.items() if name not in by_url}
+    if from_index := [requirement for requirement in pending.values() if requirement]:
+        engine.install(from_index, folder, sources.for_locked_files())
+    return folder
+
+
+def _through_engines_cache(
+    changes: Changes, environment: Environment, engine: Engine, sources: SourceSettings
+) -> Path | None:
+    """None if that cache may be at fault: it holds another environment's edit, or files that a power cut left empty."""
+    try:
+        folder = _install_others(changes, environment, engine, sources)
+    except GpuSetupError as failure:
+        if sources.no_cache or not (is_unexplained(failure) or failure.code == "hash-mismatch"):
+            raise
+        return None
+    with files.MANY_SMALL:
+        is_spoiled = engine.name == "uv" and any(map(sharing.is_spoiled, prefix.packages(folder)))
+    return None if is_spoiled else folder
+
+
+def _unshared_others(changes: Changes, environment: Environment, engine: Engine, sources: SourceSettings) -> Path:
+    """The engine's own cache is not ours to mend, so a bad one is passed by."""
+    folder = _through_engines_cache(changes, environment, engine, sources)
+    folder = folder or _install_others(changes, environment, engine, replace(sources, no_cache=True))
+    if engine.name == "uv":
+        with files.MANY_SMALL:
+            sharing.give_own_modes(folder)
+    return folder
+
+
+def _check_nothing_unhashed(folder: Path, changes: Changes) -> None:
+    if unplanned := sorted({package.name for package in prefix.packages(folder)} - {*changes.arriving, *changes.hooks}):
+        message = f"Hashes are required, and a source package turns out to need {text.series(unplanned)}."
+        raise InputError("hash-missing", message, "Add those to the requirements file, each with == and --hash.")
+
+
+def _check_complete(folder: Path, changes: Changes, engine: Engine) -> None:
+    planned = changes.arriving - {build.name for build in changes.source_builds}
+    if missing := sorted(planned - {package.name for package in prefix.packages(folder)}):
+        message = f"{engine.name} did not install {text.series(missing)}, so the environment stays as it was."
+        fix = "If it comes from a path or URL, give that as an argument too. Otherwise try the other --installer."
+        raise InstallError("install-incomplete", message, fix)
+
+
+def _complete(
+    folder: Path, late: list[Path], changes: Changes, environment: Environment, index: Index, engine: Engine
+) -> list[Distribution]:
+    for other in late:
+        prefix.merge(other, folder)
+    if changes.wheels and environment.variables.get("UV_COMPILE_BYTECODE") in ("1", "true"):
+        compile_all(prefix.site(folder), environment, index.store.client.cancel)
+    _check_complete(folder, changes, engine)
+    for build in changes.source_builds:
+        SourceBuilder(folder, environment, engine, index.engine_settings(changes.fallback_index), index.store).add(
+            build
+        )
+    if changes.requires_hashes:
+        _check_nothing_unhashed(folder, changes)
+    packages = prefix.packages(folder)
+    for package in packages:
+        _ = package.record  # the swap needs these, and now is the time to spare, while torch is imported
+    return packages
+
+
+@contextlib.contextmanager
+def stage_changes(changes: Changes, inventory: Inventory, index: Index, engine: Engine) -> Iterator[Stage]:
+    """Nothing still writes to the stage once the block has ended."""
+    environment, store, cancel = inventory.environment, index.store, index.store.client.cancel
+    to_fetch = disk_space.check_for_install(store, changes.wheels, engine.work, may_link=changes.may_link)
+    store.reporter.status("Fetching and unpacking" if to_fetch else "Installing", to_fetch)
+    precompiler = Precompiler(environment, cancel)
+    own = Unpacker(changes, environment, store, precompiler, allowance_for(changes, environment, store)).start()
+    others = Task(lambda: _unshared_others(changes, environment, engine, index.engine_settings(changes.fallback_index)))
+    running: list[Task[Any]] = [own.task, others]
+    try:
+        folder, *early = own.early() or [prefix.create_with_site(environment)]
+        if own.task.wait(0):
+            store.reporter.status("Installing")
+        merged = [*early, others.result()]
+        for other in merged:
+            prefix.merge(other, folder)
+        running.append(Task(lambda: prefix.clear_away(merged)))
+        linked = linked_files.link_staying_files(changes, inventory, folder)
+        for project, source in changes.hooks.items() if changes.alters_packages else ():
+            hook.write(project, source, prefix.site(folder))
+
+        def complete() -> list[Distribution]:
+            precompiler.place_cached()
+            return _complete(folder, own.late(), changes, environment, index, engine)
+
+        completion = Task(complete)
+        running.append(completion)
+        if changes.source_builds or not changes.precompile:
+            completion.result()
+        yield Stage(folder, completion, linked, precompiler)
+    except BaseException:
+        cancel.set()
+        raise
+    finally:
+        for task in running:
+            task.wait()
+        precompiler.wait()

@@ -1,0 +1,193 @@
+"""Source packages are built against the torch that is being installed, in the same step."""
+
+import io
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+from support import replay, wheels
+from support.binaries import ERROR_OF_2_8, library, needs_cc, package
+from support.venvs import cli_json, codes, pip_is_slow, run
+
+import gpu_setup
+from gpu_setup.building import builder
+from gpu_setup.catalog.stack import Maker
+
+pytestmark = needs_cc
+BACKEND = """
+import json, os, sys, time
+import torch
+{more}
+sys.path.insert(0, {tests!r})
+from support import wheels
+
+def build_wheel(folder, *args, **kwargs):
+    seen = {{"torch": torch.__version__, "at": time.time(), **os.environ}}
+    files = {{"ext/__init__.py": "", "ext/seen.json": json.dumps(seen), **{files!r}}}
+    name, body = wheels.wheel("ext", "1", files, {requires!r})
+    open(os.path.join(folder, name), "wb").write(body)
+    return name
+
+build_editable = build_wheel
+"""
+
+
+def tree(build_requires=(), requires=("torch",), more="", files=None):
+    """Its metadata is known only once it is built."""
+    system = f"[build-system]\nrequires = {list(build_requires)!r}\nbuild-backend = 'maker'\nbackend-path = ['.']\n"
+    backend = BACKEND.format(
+        more=more, tests=str(Path(__file__).parents[1]), requires=list(requires), files=files or {}
+    )
+    return {"pyproject.toml": system, "maker.py": backend}
+
+
+def folder(**settings):
+    Path("ext").mkdir(exist_ok=True)
+    for name, text in tree(**settings).items():
+        Path("ext", name).write_text(text)
+    return "./ext"
+
+
+def sdist(**settings):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, text in tree(**settings).items():
+            entry = tarfile.TarInfo(f"ext-1/{name}")
+            entry.size = len(text.encode())
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return "ext-1.tar.gz", buffer.getvalue()
+
+
+def seen(venv):
+    return json.loads((venv.site / "ext/seen.json").read_text())
+
+
+def with_tools(machine, nvcc=None):
+    tools = {"g++": "", **({"nvcc": f"Cuda compilation tools, release {nvcc}, V1"} if nvcc else {})}
+    return replay.named(machine, tools=tools)
+
+
+@pytest.mark.parametrize("declared", [[], ["torch>=2"]])
+def test_a_folder_meets_the_chosen_torch_and_its_cards(install, venv, declared):
+    install("gtx-1070", folder(build_requires=declared))
+    assert (seen(venv)["torch"], seen(venv)["TORCH_CUDA_ARCH_LIST"]) == ("2.14.1+cu126", "6.1")
+
+
+@pytest.mark.parametrize(
+    ("installer", "declared"),
+    [("uv", []), ("uv", ["torch"]), ("pip", []), pytest.param("pip", ["torch"], marks=pytest.mark.slow)],
+)
+def test_an_sdist_that_another_package_requires(install, venv, index, installer, declared):
+    index.add("simple", sdist(build_requires=declared), wheels.wheel("model", "1", requires=["ext"]))
+    install("rx-7900-xt", "model", installer=installer)
+    assert (seen(venv)["torch"], seen(venv)["PYTORCH_ROCM_ARCH"]) == ("2.15.0+rocm10.2.0", "gfx1100")
+
+
+@pytest.mark.parametrize("form", ["-e ./ext", "ext @ {url}", "git+{url}", "./ext-1.tar.gz"])
+def test_each_way_of_naming_a_source(install, venv, form):
+    folder()
+    Path(sdist()[0]).write_bytes(sdist()[1])
+    if form.startswith("git"):
+        if not shutil.which("git"):
+            pytest.skip("needs git")
+        for words in (["init"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "a"]):
+            run("git", *words, cwd="ext")
+    Path("r.txt").write_text(form.format(url=Path("ext").absolute().as_uri()))
+    install("bare-server", requirements=["r.txt"])
+    assert seen(venv)["torch"] == "2.16.0+cpu"
+
+
+def test_build_tools_stay_out_and_what_it_turns_out_to_require_comes_in(install, venv, index):
+    index.add("simple", wheels.wheel("tool", "1", requires=["torch"]))
+    install("bare-server", folder(build_requires=["tool"], more="import tool", requires=["torch", "speech"]))
+    assert "speech" in venv.packages() and "tool" not in venv.packages() and venv.torch() == "2.16.0+cpu"
+
+
+@pytest.mark.parametrize("is_written_down", [False, True])
+def test_a_dependency_by_url_comes_from_there_and_extras_count(install, venv, index, is_written_down):
+    theirs = wheels.wheel("plain", "1.0", {"plain/__init__.py": "version = 'from the URL'\n"})
+    index.add("files", theirs)
+    needs = [f"plain @ {index.url}/files/{theirs[0]}", 'speech; extra == "more"']
+    folder(requires=needs)
+    if is_written_down:
+        Path("ext/PKG-INFO").write_text("Name: ext\n" + "".join(f"Requires-Dist: {line}\n" for line in needs))
+    install("bare-server", "./ext[more]")
+    assert venv.say("import plain; print(plain.version)") == "from the URL" and "speech" in venv.packages()
+
+
+def test_a_build_that_fails_changes_nothing(install, refused):
+    install("bare-server", "torch==2.8.0")
+    error = refused("build-failed", "rtx-4080", folder(more="raise SystemExit('error: no such header')"))
+    assert "no such header" in error.evidence and "against torch 2.8.0+cu128" in error.message
+    assert "torch>2.9" in refused("requirements-conflict", "rtx-4080", folder(requires=["torch>2.9"])).message
+
+
+def test_a_build_is_reused_only_for_the_same_torch(install, venv, shelves):
+    files = {"ext/_C.so": library("libtorch_cpu.so", imports=(ERROR_OF_2_8,))}
+    shelves.add("simple", sdist(files=files))
+    install("bare-server", "torch==2.8.0", "ext")
+    first = seen(venv)
+    assert not install("bare-server", "ext").changed
+    venv.pip("uninstall", "-y", "ext")
+    install("bare-server", "ext")
+    assert seen(venv) == first
+    install("bare-server", "torch==2.16.0", "ext")
+    assert seen(venv)["torch"] == "2.16.0+cpu"
+
+
+def test_compilers_are_checked_before_anything_is_downloaded(install, refused, index, venv, table):
+    source = folder(more="# CUDAExtension")
+    assert "build-essential" in refused("compiler-missing", "rtx-4080", source).fix
+    assert "nvcc is of CUDA 13" in refused("compiler-missing", with_tools("gtx-1070", "13.0"), source).message
+    table("ext", backends=("cuda",))
+    assert "needs nvcc" in refused("compiler-missing", with_tools("rtx-4080"), source).message
+    refused("package-incompatible", with_tools("bare-server"), source)
+    assert not venv.torch()
+
+
+def test_torch_takes_the_cuda_major_of_nvcc(install, venv):
+    result = install(with_tools("rtx-4080", "12.4"), folder(more="# CUDAExtension"))
+    assert (seen(venv)["torch"], seen(venv)["FORCE_CUDA"], codes(result)) == ("2.14.1+cu126", "1", [])
+
+
+def test_without_nvcc_a_package_that_may_do_without_is_tried(install, venv):
+    result = install(with_tools("rtx-4080"), folder(more="# CUDAExtension"))
+    assert codes(result, "warning") == ["compiler-missing"] and "FORCE_CUDA" not in seen(venv)
+
+
+@pip_is_slow
+def test_a_long_build_says_so_and_shows_how_far_it_is(install, call, table, monkeypatch, installer):
+    table("ext", long_build=True)
+    monkeypatch.setattr(builder, "_SECONDS_BETWEEN_REPORTS", 0)
+    install("bare-server", folder(more="print('[3/85] nvcc a.cu', flush=True); time.sleep(1.6)"), installer=installer)
+    assert "can take an hour" in call.said() and "ext: 3 of 85 files after 0:0" in call.said()
+
+
+def test_the_makers_ready_wheel_beats_a_long_build_and_holds_torch_back(install, venv, shelves, table):
+    url = (
+        shelves.url + "/v{version}/ext-{version}+cu{cuda_major}torch{torch_minor}-py3-none-manylinux_2_17_{machine}.whl"
+    )
+    table("ext", long_build=True, builds_on_torch=True, makers=(Maker("file", url, also_runs_on={"2.14": "2.13"}),))
+    shelves.add("simple", sdist())
+    shelves.add("v1", package("ext", "1+cu12torch2.13", "libtorch_cpu.so", "libcudart.so.12"))
+    result = install("rtx-4080", "ext")
+    assert (venv.torch(), venv.packages()["ext"]) == ("2.14.1+cu126", "1+cu12torch2.13")
+    assert "ext holds torch back from 2.16.0+cu132" in " ".join(result.plan.reasons)
+
+
+def test_a_dry_run_builds_nothing_and_a_bundle_refuses(call, index, venv):
+    index.add("simple", sdist(more="raise SystemExit"))
+    assert call(gpu_setup.plan, "bare-server", "ext").packages["ext"] == "1" and not venv.torch()
+    with pytest.raises(gpu_setup.ResolutionError, match="must be built against it"):
+        call(lambda *a, **k: gpu_setup.download("bundle", *a, **k), "bare-server", "ext")
+
+
+def test_a_dry_run_exits_as_the_install_would(plan, index, venv):
+    Path("ext").mkdir()
+    Path("ext/setup.py").write_text("from torch.utils.cpp_extension import CUDAExtension\nCUDAExtension('x', [])\n")
+    found = plan("rtx-4080", "./ext")
+    assert (codes(found, "error"), found.exit_code) == (["compiler-missing"], 1)
+    assert plan("on-nouveau").exit_code == 3 and plan("rtx-4080").exit_code == 0
+    assert cli_json("install", "--dry-run", "--cpu", "--python", venv)["exit_code"] == 0
