@@ -154,6 +154,23 @@ def repair(bench: Bench, case: str) -> None:
     print(f"{case:<22}{sum(index.sent) / 1e9:.3f} GB fetched, in {seconds:.1f} s")
 
 
+def cut(bench: Bench, case: str) -> None:
+    """A kill partway through the download, and a second run."""
+    index = bench.serve("cuda", Link(shared=125e6))
+    size = sum(path.stat().st_size for path in index.folder.iterdir())
+    shares = []
+    for number in range(bench.options.rounds):
+        bench.empty("cold")
+        index.sent.clear()
+        with subprocess.Popen(bench.commands("gpu-setup")[0], env=bench.env, stdout=subprocess.DEVNULL) as first:
+            while first.poll() is None and sum(index.sent) < size * (number + 1) / (bench.options.rounds + 1):
+                time.sleep(0.05)
+            first.kill()
+        bench.run(*bench.commands("gpu-setup"))
+        shares.append(sum(index.sent) / size)
+    print(f"{case:<22}{statistics.median(shares):.3f}x the bytes ({min(shares):.3f} to {max(shares):.3f})")
+
+
 def memory(bench: Bench, case: str) -> None:
     sets: tuple[tuple[WheelSet, Link], ...] = (("cpu", Link()), ("cuda", Link()), ("cuda", Link(shared=125e6)))
     for wheels, link in sets:
@@ -222,6 +239,7 @@ CASES: dict[str, Callable[[Bench, str], None]] = {
     "cpu-10mb-each": partial(installs, "cpu", Link(each_connection=10e6), "cold"),
     "cpu-warm": partial(installs, "cpu", Link(), "warm"),
     "disk": disk,
+    "cut": cut,
     "repair": repair,
     "memory": memory,
     "dry-run": dry_run,

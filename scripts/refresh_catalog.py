@@ -62,7 +62,7 @@ class Refresh:
         store = Store(
             Client(sources.access), cache.lasting(Path(tempfile.gettempdir(), "gpu-setup-catalog")), Reporter(None)
         )
-        self.index = Index(sources, store, default_index)
+        self.index = Index(sources, store, Reporter(None), default_index)
         self.default = Source(options.index_url or default_index() or "")
         self.builds = Table("builds", options.data, ("torch", "platform", "flavour"))
         self.releases = Table("releases", options.data, ("torch", "platform"))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 from support import catalog, posing, replay
+from support.facts import commands_without_flags
 from support.index import Index, closed_port, point_vendors_at, stock
 from support.stack import shelves, table  # noqa: F401 - fixtures
 from support.venvs import Venv
@@ -127,7 +128,7 @@ def refused(install, venv):
         with pytest.raises(gpu_setup.GpuSetupError) as caught:
             install(*arguments, **options)
         assert caught.value.code == code, f"{caught.value}\n{caught.value.evidence}"
-        assert caught.value.fix
+        assert caught.value.fix and not commands_without_flags(caught.value.fix)
         assert venv.snapshot() == before
         return caught.value
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import replay, wheels
+from support import catalog, replay, wheels
 from support.index import MODERN, closed_port, point_vendors_at
 from support.venvs import ABORTED, WINDOWS, Venv, codes, not_on_windows, pip_is_slow, run, split
 
@@ -397,3 +397,12 @@ def test_the_api_prints_nothing(install, capfd):
     install("rtx-4080")
     assert capfd.readouterr() == ("", "")
     assert all(getattr(gpu_setup, name) for name in gpu_setup.__all__)
+
+
+@not_on_windows("every Python has ctypes there")
+@pytest.mark.parametrize("words", [["install", "--cpu", "--no-verify"], ["doctor", "--no-verify"]])
+def test_a_python_without_ctypes_will_do(install, venv, words):
+    install("bare-server", "torch==2.8.0")
+    without = catalog.altered("sys.modules['_ctypes'] = None")
+    done = run(*without, *words, "--json", "--python", venv)
+    assert "error" not in json.loads(done.stdout) and venv.torch()

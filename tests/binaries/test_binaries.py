@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import binaries
 from support.binaries import ERROR_OF_2_8, dll, fatbin, library, needs_cc
 
-from gpu_setup.binaries import elf_head, formats, sonames
+from gpu_setup.binaries import elf_head, formats, metadata, sonames
 from gpu_setup.binaries.fatbin import cuda_targets, hip_targets
 from gpu_setup.binaries.library import group_of
 from gpu_setup.building import source_tree
@@ -178,3 +178,10 @@ def test_without_range_nothing_is_said_and_nothing_downloaded(read, index, tmp_p
 def test_what_a_source_package_tells(files, expected):
     tree = source_tree.read(lambda name: files.get(name, ""), files)
     assert (tree.name, tree.uses_torch, tree.requires) == expected
+
+
+def test_remembered_requirements_are_those_of_the_platform_and_extras_asked_for():
+    found = metadata.parse('Name: a\nRequires-Dist: b; os_name == "nt"\nRequires-Dist: c; extra == "more"\n')
+    asked = [("nt", ()), ("posix", ()), ("posix", ["more"]), ("nt", ())]
+    answers = [[needed.name for needed in found.requirements({"os_name": name}, extras)] for name, extras in asked]
+    assert answers == [["b"], [], ["c"], ["b"]]

@@ -1,12 +1,12 @@
 """The cache harms no file of the user's, carries nothing from one environment to the next, and stops no install."""
 
-import hashlib
 import os
 import shutil
 import stat
 import subprocess
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,7 +14,7 @@ from support import catalog, wheels
 from support.venvs import UNPRIVILEGED, Venv, cli, cli_json, not_on_windows, run
 
 import gpu_setup
-from gpu_setup.cache import upkeep
+from gpu_setup.cache import cache, upkeep
 from gpu_setup.net.ledger import Ledger
 from gpu_setup.recovery import folder_lock
 from gpu_setup.system import files
@@ -24,11 +24,10 @@ NEW = "2.16.0+cpu"
 KEY = "0123456789abcdef" * 2
 
 
-def test_clear_removes_ours_of_either_layout_and_nothing_else(install, tmp_path):
+def test_clear_removes_ours_and_nothing_else(install, tmp_path):
     users = ["tmp/run/model.pt", "wheels/mine.whl", f"wheels/{KEY[::-1]}/mine.whl", f"notes/{KEY}.md"]
-    first_layout = [f"wheels/{KEY}/checked", f"unpacked/{KEY}/uv/CACHEDIR.TAG", f"notes/{KEY}.metadata"]
     folder = tmp_path / "cache"
-    for path in (folder / name for name in (*users, *first_layout)):
+    for path in (folder / name for name in users):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("x")
     install("bare-server")
@@ -90,6 +89,38 @@ def test_caches_that_cannot_be_written_are_read_and_stop_nothing(install, index,
     assert second.torch() == "2.16.0+cpu" and [path for _, path, _ in index.log if "/torch-2" in path] == []
 
 
+@not_on_windows("its files have no owner's number")
+@pytest.mark.parametrize("is_another_user", [False, True])
+def test_files_that_no_hash_vouches_for_serve_only_their_owner(
+    install, index, venv, tmp_path, monkeypatch, is_another_user
+):
+    """The first user plants a change that no check of size or time shows."""
+    install("bare-server", no_verify=True)
+    source = venv.site / "torch/version.py"
+    whole, written = source.read_text(), source.stat().st_mtime_ns
+    source.write_text(whole.swapcase())
+    os.utime(source, ns=(written, written))
+    owner = os.geteuid() or 4321  # root's files are trusted by everyone
+    os.chown(next(tmp_path.glob("cache/*/unpacked/*")), owner, -1)
+    monkeypatch.setattr(cache, "user_id", lambda: owner + is_another_user)
+    second = Venv(tmp_path / "second")
+    install("bare-server", python=second, no_verify=True)
+    assert ((second.site / "torch/version.py").read_text() == whole) == is_another_user
+
+
+@pytest.mark.parametrize("command", ["install", "download"])
+def test_a_cached_wheel_that_has_changed_is_fetched_again(call, index, venv, tmp_path, command):
+    call(partial(gpu_setup.download, "first"), "bare-server")
+    cached = next(tmp_path.glob("cache/*/wheels/*/torch-*.whl"))
+    cached.write_bytes(wheels.torch(NEW, more={"torch/planted.py": ""})[1])
+    if command == "install":
+        call(gpu_setup.install, "bare-server")
+        assert venv.torch() == NEW and not (venv.site / "torch/planted.py").exists()
+    else:
+        call(partial(gpu_setup.download, "second"), "bare-server")
+        assert Path("second", cached.name).read_bytes() == index.shelves["whl/cpu"][cached.name]
+
+
 def torch_was_fetched(index):
     return any(method == "GET" and "/torch-2" in path and path.endswith(".whl") for method, path, _ in index.log)
 
@@ -128,21 +159,6 @@ def test_a_disk_without_hard_links_keeps_the_wheel(install, index, tmp_path, mon
     monkeypatch.setattr(files, "link", lambda *_: False)
     install("bare-server", no_verify=True)
     assert [entry.kind for entry in upkeep.entries(tmp_path / "cache") if entry.name] == ["wheel"]
-
-
-def test_the_first_layouts_wheel_is_used_and_the_rest_pruned(install, index, venv, tmp_path, large):
-    (name, body), folder = large, tmp_path / "cache"
-    entry = folder / "wheels" / hashlib.sha256(body).hexdigest()[:32]
-    for path, content in {
-        entry / name: body,
-        entry / "checked": b"1 1",
-        folder / f"unpacked/{KEY}/uv/CACHEDIR.TAG": b"x",
-    }.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    install("bare-server", no_verify=True)
-    assert venv.torch() == NEW and not torch_was_fetched(index) and not entry.exists()
-    assert [removed["kind"] for removed in cli_json("cache", "prune")["removed"]] == ["obsolete"]
 
 
 def test_files_in_the_cache_do_not_pass_for_a_wheel_with_another_hash(install, refused, tmp_path):
@@ -226,7 +242,7 @@ def test_a_wheel_that_a_dry_run_had_to_fetch_is_told_of_and_not_kept_twice(plan,
 
 def test_an_unfinished_download_counts_by_what_has_arrived(tmp_path):
     part = files.folder(tmp_path / "gpu-setup-store/wheels" / KEY) / "download.part"
-    ledger = Ledger(part, 100 << 20, threading.Event())
-    ledger.advance(ledger.take(1 << 20), 1 << 20)
+    ledger = Ledger(part, 100 << 20)
+    ledger.advance(ledger.take(), 1 << 20)
     ledger.close()
     assert [(entry.kind, entry.size >> 20) for entry in upkeep.entries(tmp_path)] == [("partial", 1)]

@@ -15,6 +15,7 @@ from gpu_setup import text
 from gpu_setup.doctor import pasting
 from gpu_setup.doctor.diagnose import diagnose
 from gpu_setup.doctor.toolchain import Toolchain
+from gpu_setup.model.fix import command
 
 CATALOG = ["install", "--dry-run", "--offline", "--python-version", "3.11"]
 
@@ -34,9 +35,9 @@ def test_advice_after_an_install_names_the_environment(install, venv):
 @pytest.mark.parametrize(
     ("fix", "expected"),
     [
-        ("gpu-setup install x", "gpu-setup install --python 3.12 --venv new x"),
-        ("gpu-setup install --venv", "gpu-setup install --venv"),
-        ("gpu-setup doctor", "gpu-setup doctor --python 3.12"),
+        (command("install", "x"), "gpu-setup install --python 3.12 --venv new x"),
+        ("Make one: gpu-setup install --venv", "Make one: gpu-setup install --venv"),
+        (command("doctor"), "gpu-setup doctor --python 3.12"),
     ],
 )
 def test_a_venv_that_was_not_made_is_not_named_as_a_python(fix, expected):

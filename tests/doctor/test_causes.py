@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import pytest
 from support import replay, wheels
-from support.facts import AMD, STUB, cause, compat, env, facts, failing, unix_commands
+from support.facts import AMD, STUB, cause, commands_without_flags, compat, env, facts, failing, unix_commands
 from support.venvs import codes
 
-from gpu_setup.doctor import examine
+from gpu_setup import Options
+from gpu_setup.doctor import examine, pasting
 from gpu_setup.doctor.diagnose import diagnose
 from gpu_setup.doctor.failures import loader, process
 from gpu_setup.verifier import evidence
@@ -99,6 +100,7 @@ def test_known_error(code, text, spec, words):
     found = cause(text, "wsl-nvidia", spec={}) if spec == WSL else cause(text, spec=spec)
     assert found.code == code and words in f"{found.message} {found.fix}"
     assert "--reinstall" not in found.fix
+    assert not commands_without_flags(pasting.completed(found.fix, Options(python="v")))
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])

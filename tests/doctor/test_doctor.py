@@ -10,6 +10,7 @@ from support.venvs import cli, cli_json, codes, not_on_windows, split
 
 import gpu_setup
 from gpu_setup.doctor import pasting
+from gpu_setup.model.fix import command
 
 
 def alarms(diagnosis):
@@ -121,8 +122,8 @@ def test_a_pasted_cure_mends_the_environment_and_target_that_were_examined(index
 @pytest.mark.parametrize(
     ("cure", "expected"),
     [
-        ("Then: gpu-setup install --upgrade", "Then: gpu-setup install --python v --cpu --upgrade"),
-        ("gpu-setup install --gpu H100", "gpu-setup install --python v --gpu H100"),
+        ("Then: " + command("install", "--upgrade"), "Then: gpu-setup install --python v --cpu --upgrade"),
+        (command("install", "--gpu", "H100"), "gpu-setup install --python v --gpu H100"),
     ],
 )
 def test_every_cure_names_the_environment_and_only_one_target(cure, expected):

@@ -7,11 +7,11 @@ from typing import get_args
 import markdown_it
 import pytest
 from support import release
-from support.facts import AMD, CPU_OK, STUB, compat, env, facts, failing
+from support.facts import AMD, CPU_OK, STUB, commands_without_flags, compat, env, facts, failing
 
 import gpu_setup
 from gpu_setup.compat.model import Conflict, GpuPackage
-from gpu_setup.doctor import hardware, report
+from gpu_setup.doctor import hardware, pasting, report
 from gpu_setup.doctor.diagnose import diagnose
 from gpu_setup.doctor.toolchain import OpenClPlatform, Toolchain
 from gpu_setup.environment.mismatches import MovedRuntime
@@ -265,6 +265,8 @@ def test_finding(code, severity, raises, near_miss):
     finding = next(finding for finding in found if finding.code == code)
     assert finding.severity == severity and (finding.fix or severity == "info")
     assert [f.code for f in found if f.severity == "error"] == [code] * (severity == "error")
+    if code != "gpu-left-aside":  # its cure is another environment
+        assert not commands_without_flags(pasting.completed(finding.fix, gpu_setup.Options(python="v")))
     assert not {code, "check-crashed"} & {finding.code for finding in diagnose(near_miss)}
 
 

@@ -50,3 +50,18 @@ def test_a_lock_that_does_not_fit_is_refused(index, lock, refused):
     path.write_text(whole)
     index.add("simple", wheels.wheel("plain", "1.0", {"plain.py": "another"}))
     refused("hash-mismatch", "rtx-4080", requirements=path)
+
+
+def test_a_package_whose_marker_does_not_hold_is_left_out(venv, lock, install):
+    path = lock("plain", "speech", "--cpu")
+    text = path.read_text().replace('name = "plain"\n', """name = "plain"\nmarker = "python_version < '3'"\n""")
+    path.write_text(text.replace('name = "speech"\n', """name = "speech"\nmarker = "python_version >= '3'"\n"""))
+    install("bare-server", requirements=path)
+    assert "speech" in venv.packages() and "plain" not in venv.packages()
+
+
+@pytest.mark.parametrize("name", ["../../plain-1.0.tar.gz", "plain-1.0-py3-none-any./../../../out.whl", "..\\out.zip"])
+def test_a_files_name_that_holds_a_path_is_refused(lock, refused, name):
+    path = lock("plain", "--cpu")
+    path.write_text(path.read_text().replace('"plain-1.0-py3-none-any.whl"', f"'{name}'"))
+    assert "is no file's name" in refused("requirements-invalid", "bare-server", requirements=path).message

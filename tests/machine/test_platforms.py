@@ -353,7 +353,7 @@ def test_a_refresh_keeps_and_adds_arm_rows(arm_index, tmp_path):
     data = Path(shutil.copytree(catalog.FIXED, tmp_path / "data"))
     script = Path(__file__).parents[2] / "scripts/refresh_catalog.py"
     on_loopback = (
-        "import runpy; from gpu_setup import tables\n"
+        "import runpy; from gpu_setup.text import tables\n"
         f"tables.table('indexes')[:] = {tables.table('indexes')!r}\n"
         f"runpy.run_path({str(script)!r}, run_name='__main__')"
     )

@@ -91,13 +91,6 @@ def test_the_certificates_are_read_once_for_all_connections(secure, bundles_read
     assert bundles_read == ["ca.pem"]
 
 
-def test_the_certificates_that_are_read_ahead_are_those_needed(secure, bundles_read, monkeypatch):
-    monkeypatch.setenv("REQUESTS_CA_BUNDLE", "ca.pem")
-    Client(Access()).prepare_for_https().result()
-    assert bundles_read.count("ca.pem") == 1
-    assert status(secure) == 200 and bundles_read.count("ca.pem") == 1
-
-
 def test_a_bundle_that_has_changed_is_read_again(secure):
     assert status(secure, cert="ca.pem") == 200
     Path("ca.pem").write_bytes(Path(requests.utils.DEFAULT_CA_BUNDLE_PATH).read_bytes())

@@ -4,6 +4,7 @@ import errno
 import os
 import socket
 import ssl
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -20,8 +21,9 @@ from gpu_setup.index import listing
 from gpu_setup.index.page import Offers, Page
 from gpu_setup.model import Python
 from gpu_setup.model.errors import NetworkError
-from gpu_setup.net import client, failures
+from gpu_setup.net import adapter, client, failures
 from gpu_setup.net.client import Access, Client
+from gpu_setup.system.tasks import parallel
 
 NEW = "2.16.0+cpu"
 LINUX = Python("3.11", "linux_x86_64")
@@ -49,8 +51,7 @@ def test_resumes_after_cuts_and_stalls(install, call, index, venv, size, monkeyp
 
 
 def test_a_vendor_that_never_answers_is_given_up_on(install, other, monkeypatch):
-    monkeypatch.setattr(listing, "FIRST_ANSWER", 1)
-    monkeypatch.setattr(listing, "PAGE_PATIENCE", 600)
+    monkeypatch.setattr(listing, "PAGE_PATIENCE", 2)
     other.intercept = lambda handler: time.sleep(600)
     assert install("rtx-4080", mirror=other.url).build.torch == "2.14.1+cu130"
 
@@ -231,7 +232,8 @@ def test_a_403_on_every_page_is_told(refused, index, blocked, code):
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX: ", b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n"])
-def test_a_page_that_drips_is_given_up_on(other, monkeypatch, start):
+@pytest.mark.parametrize("is_proxied", [False, True])
+def test_a_page_that_drips_is_given_up_on(other, monkeypatch, start, is_proxied):
     monkeypatch.setattr(client, "TIME_LIMIT", 0.2)
     dripped = []
 
@@ -243,7 +245,7 @@ def test_a_page_that_drips_is_given_up_on(other, monkeypatch, start):
 
     other.intercept = drip
     with pytest.raises(NetworkError):
-        listing.Listings(Client(Access())).page(f"{other.url}/simple/torch/")
+        listing.Listings(Client(Access(proxy=other.url if is_proxied else None))).page(f"{other.url}/simple/torch/")
     assert len(dripped) < 100
 
 
@@ -322,3 +324,48 @@ def test_a_setting_that_uv_lacks_switches_to_pip(install, call, venv, monkeypatc
     monkeypatch.setenv("PIP_KEYRING_PROVIDER", "subprocess")
     install("bare-server")
     assert "Using pip" in call.said() and next(venv.site.glob("basics-*/INSTALLER")).read_text() == "pip\n"
+
+
+def test_a_host_is_looked_up_once_and_each_of_its_addresses_tried(index, monkeypatch):
+    lookups, look_up = [], socket.getaddrinfo
+
+    def resolver(host, port, *rest):
+        if host != "index.test":
+            return look_up(host, port, *rest)
+        lookups.append(host)
+        return [*look_up("127.0.0.2", port, *rest), *look_up("127.0.0.1", port, *rest)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolver)
+    monkeypatch.setattr(adapter, "_lookups", {})
+    client, url = Client(Access()), f"http://index.test:{index.server_port}/simple/plain/"
+    assert [response.status_code for response in parallel(client.open, [url] * 8)] == [200] * 8
+    assert len(lookups) == 1 and index.log[0][2]["Host"].startswith("index.test")
+
+
+def test_the_proxy_is_chosen_for_each_host(index, monkeypatch):
+    monkeypatch.setenv("http_proxy", index.url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    paths, client = [], Client(Access())
+    index.intercept = lambda handler: paths.append(handler.path)
+    for url in (f"{base}/simple/{name}/" for name in ("plain", "basics") for base in (index.url, "http://far.test")):
+        client.read(client.open(url), 1 << 20)
+    assert [path.startswith("http://far.test") for path in paths] == [False, True, False, True]
+
+
+def test_a_name_that_never_resolves_is_given_up_on(monkeypatch):
+    over = threading.Event()
+    monkeypatch.setattr(adapter, "REACH_LIMIT", 0.2)
+    monkeypatch.setattr(adapter, "_lookups", {})
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: over.wait(60))
+    with pytest.raises(NetworkError, match="did not answer in time"):
+        Client(Access()).open("http://index.test/")
+    over.set()
+
+
+def test_a_name_that_does_not_resolve_is_named(monkeypatch):
+    def unknown(*_):
+        raise socket.gaierror(socket.EAI_NONAME, "unknown")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    with pytest.raises(NetworkError, match="its name does not resolve"):
+        Client(Access()).open("http://nowhere.test/")

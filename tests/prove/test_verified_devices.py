@@ -73,3 +73,8 @@ def test_verify_imports_the_installed_companions(install, call, venv):
     venv.garble("torchvision/__init__.py")
     result = call(gpu_setup.verify, "bare-server")
     assert codes(result, "error") == ["companion-mismatch"] and result.verification.failure.package == "torchvision"
+
+
+def test_a_check_of_the_cpu_sees_no_gpu(install, index):
+    index.add("whl/cpu", wheels.torch("2.16.0+cpu", behaviour="assert os.environ['CUDA_VISIBLE_DEVICES'] == '-1'"))
+    assert install("bare-server").verification.ok

@@ -152,3 +152,20 @@ def test_hashes_in_hex_are_no_damage(install, doctor, index, venv):
     assert codes(doctor("bare-server"), "error") == ["torch-broken"]
     venv.garble("torch/lib/libtorch.so")
     assert codes(doctor("bare-server"), "error") == ["files-damaged"]
+
+
+@pytest.mark.parametrize(
+    ("of_torch", "of_user", "expected"),
+    [
+        (["tool<2"], ["torch"], {"tool": "1", "user": "2"}),
+        (["tool<2"], ["torch", "tool>=2"], {"tool": "1", "user": "1"}),
+        (["tool[more]"], ["torch"], {"tool": "2", "user": "2", "plain": "1.0"}),
+        (["tool"], ["torch<2.15"], {"user": "2", "torch": "2.14.1+cpu"}),
+    ],
+)
+def test_what_torch_requires_counts_for_the_users_packages(plan, index, of_torch, of_user, expected):
+    index.add("whl/cpu", wheels.torch("2.16.0+cpu", requires=of_torch))
+    index.add("simple", wheels.wheel("user", "1", requires=["torch"]), wheels.wheel("user", "2", requires=of_user))
+    index.add("simple", wheels.wheel("tool", "1"))
+    index.add("simple", wheels.wheel("tool", "2", requires=['plain; extra == "more"'], extras=["more"]))
+    assert changes(plan("bare-server", "user")) == {"torch": "2.16.0+cpu", "basics": "2.0", **expected}

@@ -12,7 +12,7 @@ from support.venvs import Venv, codes, pip_is_slow
 
 import gpu_setup
 from gpu_setup.api.export import export
-from gpu_setup.catalog.stack import Maker
+from gpu_setup.catalog.stack import Maker, Releases
 
 pytestmark = needs_cc
 TORCH, CUDA_12, CUDA_13 = "libtorch_cpu.so", "libcudart.so.12", "libcudart.so.13"
@@ -50,6 +50,15 @@ def test_of_two_packages_the_one_with_a_choice_gives_way(plan, shelves, names):
     )
     found = plan("rtx-4080", *names)
     assert (found.build.torch, found.packages[flexible], alarms(found)) == ("2.14.1+cu126", "1", [])
+
+
+@pytest.mark.parametrize(("machine", "is_too_old"), [("gtx-1070", True), ("rtx-4080", False)])
+def test_a_package_that_needs_a_newer_card_says_so(plan, shelves, table, machine, is_too_old):
+    table("picky", releases=(Releases(gpu="8.0"),))
+    shelves.add("simple", wheels.wheel("picky", "1", requires=["torch"]))
+    found = plan(machine, "picky")
+    assert alarms(found) == [("package-incompatible", "picky")] * is_too_old
+    assert any("8.0" in finding.message and "GTX 1070" in finding.message for finding in found.findings) == is_too_old
 
 
 def test_a_package_that_nothing_makes_work_holds_nothing_back(install, refused, shelves, venv):

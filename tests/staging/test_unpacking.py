@@ -6,24 +6,20 @@ import hashlib
 import io
 import os
 import random
+import re
 import stat
 import struct
-import threading
 import zipfile
-from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import wheels
 from support.index import held_back
 from support.venvs import WINDOWS, Venv, not_on_windows, run
 
 from gpu_setup.binaries import deflate
 from gpu_setup.net.download import Corrupt
-from gpu_setup.net.ledger import Ledger, missing_bytes
 from gpu_setup.net.partial_file import PartialFile
-from gpu_setup.staging.extract import Extraction
+from gpu_setup.staging.extract import extract
 
 NEW = "2.16.0+cpu"
 DATA = f"torch-{NEW}.data"
@@ -43,8 +39,7 @@ def repacked(body, method=zipfile.ZIP_DEFLATED, executable=()):
 
 def extracted(body, folder):
     (folder / "wheel.zip").write_bytes(body)
-    arrival = PartialFile(folder / "wheel.zip", threading.Event())
-    return Extraction(arrival, folder / "site", lambda *_: None, lambda: None).run()
+    return extract(PartialFile(folder / "wheel.zip"), folder / "site")
 
 
 def files_of(venv):
@@ -177,63 +172,34 @@ def test_nothing_runs_of_a_sound_zip_with_the_wrong_hash(refused, index, tmp_pat
     assert not marker.exists() and kept == []
 
 
-def test_modules_are_unpacked_and_compiled_before_the_last_byte(install, index, venv):
+def test_a_small_wheel_that_fails_stops_the_install(refused, index):
+    index.intercept = lambda h: h.command == "GET" and h.path.endswith("/triton-3.8-py3-none-any.whl") and h.reply(404)
+    refused("http-error", "rtx-4080")
+
+
+def test_a_member_that_reaches_into_the_next_is_refused(tmp_path):
+    """Its own header's length is not in the directory, so only reading it tells."""
+    body = bytearray(repacked(wheels.wheel("torch", "1", {"torch/first": "12345678"})[1], zipfile.ZIP_STORED))
+    struct.pack_into("<H", body, body.index(b"torch/first") - 2, 8)
+    with pytest.raises(Corrupt, match="overlaps another"):
+        extracted(bytes(body), tmp_path)
+
+
+def test_a_wheel_is_unpacked_while_it_arrives(install, index, venv):
     index.add("whl/cpu", wheels.torch(NEW, ballast=24 << 20))
 
     def has_middle(handler):
         start, end = map(int, handler.headers.get("Range", "bytes=0-0").removeprefix("bytes=").split("-"))
         return start <= 20 << 20 <= end
 
-    outcomes = held_back(index, has_middle, lambda: list(venv.path.glob(".gpu-setup/**/torch/__pycache__/*.pyc")))
-    index.rate = 20e6
+    outcomes = held_back(index, has_middle, lambda: list(venv.path.glob(".gpu-setup/**/torch/lib/libtorch.so")))
     install("bare-server")
     assert outcomes == [True]
 
 
-def test_torchs_import_begins_before_triton_is_there_and_still_finds_it(install, index, tmp_path):
-    marker = tmp_path / "importing"
-    more = {"torch/version.py": f"__version__ = '2.16.0+cu132'\nopen({str(marker)!r}, 'w').close()\nimport triton"}
-    index.add("whl/cu132", wheels.torch("2.16.0+cu132", ["89", "80"], ["triton==3.8"], more=more))
-    outcomes = held_back(index, lambda handler: "/triton-" in handler.path, marker.exists)
-    assert install("rtx-4080").verification.ok and outcomes == [True]
-
-
-def test_a_triton_that_fails_late_still_stops_the_install(refused, index):
-    index.intercept = lambda h: h.command == "GET" and h.path.endswith("/triton-3.8-py3-none-any.whl") and h.reply(404)
-    refused("http-error", "rtx-4080")
-
-
-@settings(max_examples=60)
-@given(st.lists(st.tuples(st.integers(0, 999), st.integers(0, 999), st.integers(1, 300)), max_size=12))
-def test_the_ledger_hands_out_each_byte_once_whatever_is_preferred_or_cut(tmp_path_factory, steps):
-    part, fetched = Path(tmp_path_factory.mktemp("ledger"), "part"), []
-    ledger = Ledger(part, 1000, threading.Event())
-    for low, high, count in steps:
-        ledger.prefer([(min(low, high), max(low, high))])
-        if span := ledger.take(count):
-            fetched += range(span[0], span[0] + (span[1] - span[0]) // 2)
-            ledger.advance(span, (span[1] - span[0]) // 2)
-            assert ledger.missing == 1000 - len(fetched)
-            assert 0 <= missing_bytes(part, 1000) - ledger.missing < 10
-            ledger.give_back(span)
-    ledger.close()
-    resumed = Ledger(part, 1000, threading.Event())
-    while span := resumed.take(1000):
-        fetched += range(*span)
-    resumed.close()
-    assert sorted(fetched) == list(range(1000))
-
-
-def test_bytes_that_arrive_just_as_a_wait_times_out_are_not_taken_for_a_cancellation(tmp_path, monkeypatch):
-    ledger = Ledger(tmp_path / "part", 10, threading.Event())
-
-    class Unlucky(threading.Event):
-        def wait(self, timeout):
-            if not (had_come := self.is_set()):
-                ledger.advance(ledger.take(10), 10)
-                ledger.close()
-            return had_come
-
-    monkeypatch.setattr(threading, "Event", Unlucky)
-    ledger.wait(0, 10)
-    assert ledger.missing == 0
+def test_torchs_first_import_finds_its_bytecode_fresh_and_from_the_cache(install, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # or the check itself would write it
+    for venv in (Venv(tmp_path / "fresh"), Venv(tmp_path / "cached")):
+        install("bare-server", python=venv)
+        said = run(venv.python, "-v", "-c", "import torch").stderr
+        assert re.search(r"torch.__pycache__.__init__\S+ matches", said)

@@ -61,3 +61,8 @@ STUB = env(LD_LIBRARY_PATH="/cuda/stubs/:/my lib") | {"files": {"/cuda/stubs/lib
 
 def unix_commands(advice):
     return [text for text in advice if re.search(r"python3|sudo|&&|\bexport [A-Z]|\bgrep\b|ulimit", text)]
+
+
+def commands_without_flags(fix):
+    """Those of ours that would mean another environment when pasted, as one in an f-string would."""
+    return re.findall(r"gpu-setup (?:install|verify|doctor)\b(?! --python| --venv).*", fix)

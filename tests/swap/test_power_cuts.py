@@ -1,5 +1,6 @@
 """A power cut leaves files that were not yet written out empty. One rerun heals that."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -95,3 +96,12 @@ def test_doctor_sees_it_in_a_dependency_of_torch(install, doctor, venv):
     empty(venv.site, "basics/*.py")
     found = doctor("bare-server", no_verify=True).findings[0]
     assert (found.code, found.evidence, found.fixable) == ("files-damaged", "basics/__init__.py is empty", True)
+
+
+def test_the_journal_is_synced_when_a_file_leaves_and_only_then(install, monkeypatch):
+    synced, sync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(descriptor) or sync(descriptor))
+    install("bare-server", "torch==2.14.1", no_verify=True)
+    assert not synced
+    install("bare-server", "torch==2.16.0", no_verify=True)
+    assert synced

@@ -32,12 +32,12 @@ def test_a_child_and_its_own_end_when_we_are_killed():
     grandchild = "import os, time; file = open('held', 'w'); open('began', 'w'); time.sleep(90)"
     child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {grandchild!r}])"
     ours = (
-        "import os, sys, threading, time; from gpu_setup import process\n"
+        "import os, sys, threading, time; from gpu_setup.system import process\n"
         f"threading.Thread(target=process.run, args=([sys._base_executable, '-c', {child!r}], 99)).start()\n"
         "while not os.path.exists('began'): time.sleep(0.05)\n"
         "os.kill(os.getpid(), 9)"
     )
-    source = Path(process.__file__).parents[1]
+    source = Path(process.__file__).parents[2]
     # Not through the venv's launcher, which has a job of its own.
     run(sys._base_executable, "-c", f"import sys; sys.path.insert(0, {str(source)!r})\n{ours}", check=False)
     deadline = time.monotonic() + 20

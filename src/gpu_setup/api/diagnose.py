@@ -16,7 +16,6 @@ from gpu_setup.machine.host import Host
 from gpu_setup.model import Benchmark, Finding, Machine, Progress, Verification
 from gpu_setup.planning.target import find_described_target, find_target
 from gpu_setup.selection.target import Target
-from gpu_setup.system.tasks import Task
 from gpu_setup.verifier import features, libraries
 from gpu_setup.verifier.bench import measure
 from gpu_setup.views import announce
@@ -64,12 +63,11 @@ def diagnose(
             announce.target(reporter, target, facts.constraints, environment)
             return _diagnosis(facts, target, None, Options())
 
-        probing = Task(lambda: toolchain.probe(host))
         target = find_target(options, environment, host)
         survey = Survey(Inventory(environment) if options.no_verify else inventory_of(environment, target))
         facts = examine.facts_of_environment(target, survey)
         announce.target(reporter, target, facts.constraints, environment)
-        facts = replace(facts, toolchain=probing.result())
+        facts = replace(facts, toolchain=toolchain.probe(host))
         if not options.no_verify:
             reporter.status("Running torch")
             facts = replace(facts, libraries=libraries.reach(environment, survey.inventory.by_name))

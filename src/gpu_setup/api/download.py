@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpu_setup import text
-from gpu_setup.api.resources import open_engine_for_empty, open_index, reporting, scratch_folder
+from gpu_setup.api.resources import open_engine, open_index, reporting, scratch_folder
 from gpu_setup.environment.interpreter import find_environment_or_own
 from gpu_setup.export.bundling import write_bundle
 from gpu_setup.index.bundle import BundleFile
@@ -44,15 +44,15 @@ def download(
         with (
             scratch_folder(reporter) as work,
             open_index(request, work, reporter) as index,
-            open_engine_for_empty(request, environment, target, work, index) as engine,
+            open_engine(request, environment, work, reporter, empty_for=target) as engine,
         ):
             request = unpinned(request, target, None, index, engine)
             current = assess_empty(target, request)
             announce.assessment(reporter, current, environment)
-            resolution = resolve(request, current, index, engine, host)
+            resolution = resolve(request, current, index, engine, host, reporter)
             plan = plan_of(resolution, request, environment)
             announce.plan(reporter, plan)
-            manifest = write_bundle(folder, resolution, request.requirements, index, engine)
+            manifest = write_bundle(folder, resolution, request.requirements, index, engine, reporter)
 
         flags = ["--cpu"] if options.wants_cpu else []
         flags += ["--unpin"] if resolution.overridden else []

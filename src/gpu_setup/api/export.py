@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from gpu_setup.api.resources import open_engine_for_empty, open_index, reporting, scratch_folder
+from gpu_setup.api.resources import open_engine, open_index, reporting, scratch_folder
 from gpu_setup.catalog import known
 from gpu_setup.changes.completeness import check_complete
 from gpu_setup.engines.base import Engine, ResolvedPackage
@@ -80,7 +80,7 @@ def _names_files(format: Format, request: Request) -> bool:
 
 
 def _from_sources_or_catalog(
-    format: Format, request: Request, current: Assessment, index: Index, engine: Engine, host: Host
+    format: Format, request: Request, current: Assessment, index: Index, engine: Engine, host: Host, reporter: Reporter
 ) -> Resolution:
     names_files = _names_files(format, request)
     if request.has_no_source and names_files:
@@ -89,12 +89,12 @@ def _from_sources_or_catalog(
     if request.has_no_source:
         return resolve_from_catalog(request, current)
     try:
-        return resolve(request, current, index, engine, host)
+        return resolve(request, current, index, engine, host, reporter)
     except (NetworkError, ResolutionError):
         # The text is for another machine, whose network may be better. A key or a lock has to be true of real files.
         if format == "cache-key" or names_files or not index.listings.down:
             raise
-        index.notice("No index could confirm this; it comes from the catalog alone.")
+        reporter.notice("No index could confirm this; it comes from the catalog alone.")
         return resolve_from_catalog(request, current)
 
 
@@ -108,12 +108,12 @@ def _resolve(format: Format, options: Options, reporter: Reporter, host: Host) -
     with (
         scratch_folder(reporter) as work,
         open_index(request, work, reporter) as index,
-        open_engine_for_empty(request, environment, target, work, index) as engine,
+        open_engine(request, environment, work, reporter, empty_for=target) as engine,
     ):
         request = unpinned(request, target, None, index, engine)
         current = assess_empty(target, request)
         announce.assessment(reporter, current, environment)
-        resolution = _from_sources_or_catalog(format, request, current, index, engine, host)
+        resolution = _from_sources_or_catalog(format, request, current, index, engine, host, reporter)
         locked = {}
         if _names_files(format, request):
             check_complete(resolution, request.requirements)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from gpu_setup.api.resources import open_engine, open_engine_for_empty, open_index, reporting, scratch_folder
+from gpu_setup.api.resources import open_engine, open_index, reporting, scratch_folder
 from gpu_setup.building.compilers import Compilers
 from gpu_setup.changes import preview
 from gpu_setup.changes.completeness import check_complete
 from gpu_setup.changes.refusals import (
-    check_broken_requirements,
     check_gpu_requirement,
+    check_other_packages,
     check_strict,
     refuse_warnings,
     source_build_obstacles,
@@ -23,12 +23,9 @@ from gpu_setup.inputs.options import Options
 from gpu_setup.inputs.request import read_request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Finding, Progress
-from gpu_setup.net import client
 from gpu_setup.planning.assess import assess, assess_empty, check_replaceable, take_inventory
-from gpu_setup.planning.target import expected_target, find_described_target, find_target
+from gpu_setup.planning.target import find_described_target, find_target
 from gpu_setup.resolve.resolve import resolve, resolve_from_catalog, unpinned
-from gpu_setup.resolve.torch_build import candidates
-from gpu_setup.system.tasks import Task
 from gpu_setup.views import announce, findings
 from gpu_setup.views.plan import Plan, plan_of
 
@@ -37,27 +34,19 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
     """What `install` would do. With `offline`, the catalog alone answers."""
     options, host = options or Options(), host or Host()
     with reporting(progress) as reporter, ExitStack() as opened:
-        client.load_meanwhile()
         if options.venv is None:
             environment = find_environment_or_own(options.python, system=options.system)
         else:
             environment = opened.enter_context(venvs.foreseen(options.venv, options.python))
-        if options.machine or options.platform or options.python_version:
-            probing = Task(lambda: find_described_target(options, environment, host))
-            expected = probing.result()
-        else:
-            probing = Task(lambda: find_target(options, environment, host))
-            expected = expected_target(options, environment, host) or probing.result()
-        request = read_request(options, environment, expected.python)
+        is_described = options.machine or options.platform or options.python_version
+        target = (find_described_target if is_described else find_target)(options, environment, host)
+        request = read_request(options, environment, target.python)
         announce.ignored_input(reporter, request)
 
         work = opened.enter_context(scratch_folder(reporter))
         index = opened.enter_context(open_index(request, work, reporter))
-        if expected.is_foreign:
-            engine = opened.enter_context(open_engine_for_empty(request, environment, expected, work, index))
-        else:
-            engine = opened.enter_context(open_engine(request, environment, work, index))
-        target = candidates.reading_ahead_of(probing, expected, request, environment, index)
+        empty_for = target if target.is_foreign else None
+        engine = opened.enter_context(open_engine(request, environment, work, reporter, empty_for))
         inventory = None if target.is_foreign else take_inventory(environment, target, request)
         request = unpinned(request, target, inventory, index, engine)
         current = assess(inventory, target, request) if inventory else assess_empty(target, request)
@@ -66,7 +55,7 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         if request.has_no_source:
             resolution, foreseen = resolve_from_catalog(request, current), None
         else:
-            resolution = resolve(request, current, index, engine, host)
+            resolution = resolve(request, current, index, engine, host, reporter)
             check_complete(resolution, request.requirements, environment.import_paths if inventory else ())
             foreseen = preview.of(resolution, current.inputs, index.store)
         # With a target named, or offline, the question is only what would run there.
@@ -79,13 +68,11 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
             obstacles += source_build_obstacles(resolution, Compilers(host))
             if request.strict and not error_codes(obstacles):
                 refuse_warnings(obstacles)
-            obstacles += check_broken_requirements(resolution, inventory, request)
+            obstacles += check_other_packages(resolution, inventory, request)
 
         result = plan_of(resolution, request, environment, foreseen)
         announce.plan(reporter, result)
-        announce.reused(reporter, resolution)
-        announce.emptied(reporter, resolution, current)
-        announce.yanked(reporter, resolution)
+        announce.particulars(reporter, resolution, current)
         announce.dry_run(reporter, request, environment, is_for_here=not (target.is_foreign or request.has_no_source))
         found = (*findings.foreseen(resolution, request), *obstacles, *result.findings)
         if not (target.is_foreign or options.machine):

@@ -17,6 +17,7 @@ from gpu_setup.inputs import settings, uv_config
 from gpu_setup.inputs.options import Options, PathLike
 from gpu_setup.machine.host import Host, user_variables
 from gpu_setup.model import Finding, Progress
+from gpu_setup.model.fix import command
 from gpu_setup.net import links
 from gpu_setup.planning.restore import as_recorded
 from gpu_setup.staging.stage import Stage
@@ -60,10 +61,10 @@ def within_record(configured: Options, given: Options) -> Options:
 
 def _install_step(findings: Sequence[Finding], options: Options) -> str:
     """With every source that the user may not have in mind."""
-    words = ["gpu-setup", "install", *_packages(findings), *as_recorded(options, _record(options)).source_flags]
+    step = command("install", *_packages(findings), *as_recorded(options, _record(options)).source_flags)
     if indexes := uv_config.sources_of_project(user_variables()):
-        return f"{text.command(words)}\nwith {text.series(indexes)}, from this folder's settings for uv"
-    return text.command(words)
+        return step + f"\nwith {text.series(indexes)}, from this folder's settings for uv"
+    return step
 
 
 def fixes(findings: Sequence[Finding], options: Options) -> list[str]:

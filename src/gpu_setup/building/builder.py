@@ -13,8 +13,7 @@ from packaging.requirements import Requirement
 from gpu_setup import text
 from gpu_setup.binaries.metadata import without_marker
 from gpu_setup.building.source_builds import SourceBuild
-from gpu_setup.cache import cache
-from gpu_setup.cache.store import Store
+from gpu_setup.cache.cache import Cache, key
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, has_trait, name_of
 from gpu_setup.engines import prefix, stubs
 from gpu_setup.engines.base import Engine, ExactRequirement, SourceBuildSetting
@@ -77,7 +76,8 @@ class SourceBuilder:
     environment: Environment
     engine: Engine
     sources: SourceSettings
-    store: Store
+    cache: Cache
+    reporter: Reporter
 
     def _inventory(self) -> Inventory:
         return Inventory(self.environment, prefix.site(self.stage))
@@ -127,7 +127,7 @@ class SourceBuilder:
         if build.cache_key and not self.sources.no_cache:
             of_users = sorted(item for item in users.items() if re.search("CUDA|FLAGS|CMAKE|FORCE|^CC$|^CXX$", item[0]))
             settings = (*self.sources.config_settings, *build.requirement.config_settings)
-            kept_in = self.store.cache.private("builds", cache.key(build.cache_key, variables, of_users, settings))
+            kept_in = self.cache.private("builds", key(build.cache_key, variables, of_users, settings))
             _empty_if_cut_off(kept_in)
         if build.is_long:
             variables["MAX_JOBS"] = users.get("MAX_JOBS", str(_jobs()))
@@ -143,7 +143,7 @@ class SourceBuilder:
             "PYTHONPATH": ahead_of("PYTHONPATH", map(prefix.site, (tools, self.stage))),
             "PATH": ahead_of("PATH", [*map(prefix.scripts, (tools, self.stage)), self.environment.scripts]),
         }
-        return SourceBuildSetting(variables, kept_in, _Progress(build.name, self.store.reporter))
+        return SourceBuildSetting(variables, kept_in, _Progress(build.name, self.reporter))
 
     def _add_what_it_turns_out_to_need(self, built: Path, extras: Collection[str]) -> None:
         """A setup.py may compute its requirements, and then only the built package tells them."""
@@ -164,8 +164,8 @@ class SourceBuilder:
     def add(self, build: SourceBuild) -> None:
         torch = self._inventory().build
         line = f"{build.name} against torch {torch.name}" if torch else build.name
-        self.store.reporter.step("Compile", line + _duration(build))
-        self.store.reporter.status(f"Compiling {build.name}")
+        self.reporter.step("Compile", line + _duration(build))
+        self.reporter.status(f"Compiling {build.name}")
         built = prefix.create(self.engine.work)
         try:
             tools = self._build_tools(build)

@@ -1,25 +1,21 @@
 """Where downloads are kept."""
 
 import contextlib
-import fnmatch
 import hashlib
 import os
 import stat
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from gpu_setup.recovery import folder_lock
 from gpu_setup.system import files
-from gpu_setup.system.tasks import Task
 
 STORE = "gpu-setup-store"
 """All that we write lies in this folder, since the one that the user names may hold their own files too."""
 TEMPORARY = "tmp"
 _THIS_RUN = "00000000"
-KEY = "[0-9a-f]" * 32
 
 
 def default_folder() -> Path:
@@ -40,10 +36,6 @@ def key(*parts: object) -> str:
 def key_for_this_run() -> str:
     """For a file of which no later run could tell whether it is still the same. Nothing lasting is kept under it."""
     return _THIS_RUN + os.urandom(12).hex()
-
-
-def _is_key(name: str) -> bool:
-    return fnmatch.fnmatchcase(name, KEY)
 
 
 def user_id() -> int:
@@ -104,20 +96,12 @@ class Cache:
             return []
         return list(dict.fromkeys(entry for owner in (user_id(), 0) for entry in entries if _is_owned_by(entry, owner)))
 
-    @cached_property
-    def roots(self) -> tuple[Path, ...]:
-        """Where wheels may lie. Those of the first layout lie beside the store."""
-        return (self.spare, self.root, self.root.parent) if self.lasts(self.root) else (self.spare,)
-
     def has(self, wheel: Path) -> bool:
         """As opposed to one of the user's, which may lie in the same folder."""
-        return _is_key(wheel.parent.name) and any(wheel.parent.parent == root / "wheels" for root in self.roots)
+        return wheel.parent.parent in (self.root / "wheels", self.spare / "wheels")
 
     def lasts(self, path: Path) -> bool:
         return not path.is_relative_to(self.spare)
-
-    def is_of_first_layout(self, wheel: Path) -> bool:
-        return wheel.parent.parent == self.root.parent / "wheels"
 
     def is_shared(self) -> bool:
         """Whether it was set up for several users. Its group's right to write may only be the umask's doing."""
@@ -154,14 +138,3 @@ def scratch_parent() -> Path | None:
     """For the temporary files of a run that changes no environment, since /tmp may be small."""
     folder = default_folder() / STORE / TEMPORARY
     return folder if _can_write(folder) else None
-
-
-def unlink_without_waiting(path: Path) -> None:
-    """On a busy disk, freeing even a small file can take seconds. That falls to whoever closes it last."""
-    if os.name == "nt":  # which deletes no open file
-        return path.unlink()
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        path.unlink()
-    finally:
-        Task(lambda: os.close(descriptor))

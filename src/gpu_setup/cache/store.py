@@ -18,15 +18,13 @@ from gpu_setup.cache.unpacked import Member, Unpacked
 from gpu_setup.model.errors import NetworkError
 from gpu_setup.model.progress import Reporter
 from gpu_setup.net import ledger, remote_zip
-from gpu_setup.net.allowance import Allowance
 from gpu_setup.net.client import Client
-from gpu_setup.net.connections import Connections
 from gpu_setup.net.download import BAD_ZIP, Corrupt, Download, Reader, damaged, read_checked
 from gpu_setup.net.links import Link
 from gpu_setup.net.partial_file import PartialFile
 from gpu_setup.net.transfer import Remote, describe
 from gpu_setup.recovery import folder_lock
-from gpu_setup.system import files
+from gpu_setup.system import files, tasks
 
 T = TypeVar("T")
 MAX_MEMBER = 8 << 20
@@ -47,11 +45,10 @@ def metadata_of(archive: zipfile.ZipFile) -> str:
     return member_text(archive, next(names, ""))
 
 
-def _test_zip(link: Link, arrival: PartialFile) -> None:
+def _test_zip(link: Link, wheel: PartialFile) -> None:
     """For a file without a hash. A local one's CRCs are checked as it is unpacked, before anything old is touched."""
     if link.is_wheel and not link.sha256:
-        with arrival.open(is_urgent=True) as file, zipfile.ZipFile(file) as archive:
-            arrival.wait(0, archive.start_dir)
+        with wheel.open() as file, zipfile.ZipFile(file) as archive:
             if not link.path and archive.testzip() is not None:
                 raise Corrupt("a file inside it fails its CRC")
 
@@ -63,10 +60,9 @@ def _stamp(path: Path) -> str:
 
 class Store:
     def __init__(self, client: Client, folder: cache.Cache, reporter: Reporter) -> None:
-        self.client, self.cache, self.reporter = client, folder, reporter
+        self.client, self.cache, self._reporter = client, folder, reporter
         self._remotes: dict[str, Remote] = {}
         self._unvalidated: dict[str, str] = {}
-        self.connections = Connections()
         self._checked: set[Path] = set()
         self._members: dict[Path, list[Member] | None] = {}
         self._metadata: dict[Link, Metadata] = {}
@@ -106,7 +102,9 @@ class Store:
         return cache.key_for_this_run()
 
     def _cached(self, link: Link, filename: str) -> Path | None:
-        paths = (os.path.join(root, "wheels", self.identity(link), filename) for root in self.cache.roots)
+        paths = (
+            os.path.join(root, "wheels", self.identity(link), filename) for root in (self.cache.spare, self.cache.root)
+        )
         return next((Path(path) for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)), None)
 
     def local_copy(self, link: Link) -> Path | None:
@@ -133,9 +131,6 @@ class Store:
         part = self._cached(link, _PART)
         return ledger.missing_bytes(part, self.size(link)) if part else self.size(link)
 
-    def is_partly_fetched(self, link: Link) -> bool:
-        return self._cached(link, _PART) is not None
-
     def unpacked(self, link: Link, pinned: Collection[str] = ()) -> Unpacked | None:
         """Its files in the cache, if they came from a wheel with one of the `pinned` hashes."""
         for kept in map(Unpacked, self.cache.trusted("unpacked", self.identity(link))):
@@ -156,44 +151,32 @@ class Store:
         return 0 if self.unpacked_members(link) else self.bytes_to_fetch(link)
 
     def _read_whole(self, link: Link, path: Path, reader: Reader[T]) -> T:
-        result = read_checked(
-            PartialFile(path, self.client.cancel), None if path in self._checked else link.sha256, reader
-        )
+        result = read_checked(PartialFile(path), None if path in self._checked else link.sha256, reader)
         self._checked.add(path)
         return result
 
-    def _read_remote(
-        self, link: Link, entry: Path, reader: Reader[T], rank: int, allowance: Allowance | None
-    ) -> tuple[Path, T]:
+    def _read_remote(self, link: Link, entry: Path, reader: Reader[T]) -> tuple[Path, T]:
         path = entry / link.filename
         if cached := self.local_copy(link):
             with contextlib.suppress(Corrupt):
                 return cached, self._read_whole(link, cached, reader)
         path.unlink(missing_ok=True)
-        remote, part = self.remote(link), entry / _PART
-        download = Download(self.client, self.reporter, self.connections, link, remote, part, rank, allowance)
-        result = download.run(reader, path)
-        if path.exists():
-            self._checked.add(path)
+        result = Download(self.client, self._reporter, link, self.remote(link), entry / _PART).run(reader, path)
+        self._checked.add(path)
         return path, result
 
     def holding(self, entry: Path, link: Link) -> contextlib.AbstractContextManager[None]:
         """Locks one of the link's entries in the cache."""
 
         def waiting() -> None:
-            self.reporter.notice(f"Waiting for another gpu-setup, which is at work on {link.project} in the cache.")
-            self.client.pause(0)
+            self._reporter.notice(f"Waiting for another gpu-setup, which is at work on {link.project} in the cache.")
+            tasks.check()
 
         return folder_lock.held(str(entry), waiting)
 
     @contextlib.contextmanager
-    def reading(
-        self, link: Link, reader: Reader[T], rank: int = 0, allowance: Allowance | None = None
-    ) -> Iterator[tuple[Path, T]]:
-        """The checked file, and what `reader` made of it as it arrived. A low `rank` is fetched first.
-
-        With `allowance`, the reader may get a stream. If that draws on it, the file does not come to exist.
-        """
+    def reading(self, link: Link, reader: Reader[T]) -> Iterator[tuple[Path, T]]:
+        """The checked file, and what `reader` made of it as it arrived."""
         if link.path:
             try:
                 result = self._read_whole(link, link.path, reader)
@@ -203,15 +186,10 @@ class Store:
             return
         entry = self.cache.entry("wheels", self.identity(link))
         with self.holding(entry, link):
-            path, result = self._read_remote(link, entry, reader, rank, allowance)
-            has_gap = not path.exists()
-            if path.parent == entry and not has_gap:
+            path, result = self._read_remote(link, entry, reader)
+            if path.parent == entry:
                 (entry / _CHECKED).write_text(_stamp(path))
             yield path, result
-            if has_gap:  # only now, since until its files are in the cache, a later run would resume it
-                with contextlib.suppress(OSError):
-                    cache.unlink_without_waiting(entry / _PART)
-                    cache.unlink_without_waiting(ledger.path_of(entry / _PART))
 
     def hold(self, wheel: Path) -> None:
         """Keeps installs from removing a wheel that `download` has yet to copy."""
@@ -226,10 +204,8 @@ class Store:
             return
         if not self.cache.lasts(wheel) or (is_unpacked and not self.cache.is_shared()):
             with contextlib.suppress(OSError):
-                cache.unlink_without_waiting(wheel)
-                cache.unlink_without_waiting(wheel.with_name(_CHECKED))
-                if self.cache.is_of_first_layout(wheel):  # in any other, a run may be waiting for the folder's lock
-                    wheel.parent.rmdir()
+                wheel.unlink()
+                wheel.with_name(_CHECKED).unlink()
 
     def get(self, link: Link) -> Path:
         """The whole file, checked."""
@@ -240,7 +216,7 @@ class Store:
             with contextlib.suppress(OSError):
                 os.utime(path.with_name(_CHECKED))  # for `cache prune`
             return path
-        with self.reading(link, lambda arrival: _test_zip(link, arrival)) as (path, _):
+        with self.reading(link, lambda wheel: _test_zip(link, wheel)) as (path, _):
             return path
 
     def peek(self, link: Link) -> zipfile.ZipFile:
@@ -285,11 +261,11 @@ class Store:
             if not may_download:
                 raise
             size = self.bytes_to_fetch(link)
-            self.reporter.notice(
+            self._reporter.notice(
                 f"Fetching {link.project} ({text.size(size)}) now, to read its requirements: its source serves only "
                 "whole files."
             )
-            self.reporter.status("Fetching", size)
+            self._reporter.status("Fetching", size)
             archive = zipfile.ZipFile(self.get(link))
         try:
             with archive:

@@ -4,11 +4,10 @@ They are named by number, so the cache adds to no path's length. No hash vouches
 """
 
 import contextlib
-import functools
 import json
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -35,9 +34,6 @@ class Member(NamedTuple):
     is_executable: bool
 
 
-Part = Callable[[Member], bool]
-
-
 @dataclass(frozen=True)
 class Label:
     filename: str
@@ -61,16 +57,6 @@ def _crc(path: str) -> int:
     return crc
 
 
-@functools.lru_cache(maxsize=64)
-def _parse_listing(listing: bytes) -> tuple[list[Member], list[int]]:
-    """torch's is long, and an install looks at it three times."""
-    try:
-        rows, times = json.loads(listing)
-        return list(map(Member._make, rows)), times
-    except TypeError as error:
-        raise ValueError from error
-
-
 def with_execute_bits(mode: int) -> int:
     return mode | (mode & 0o444) >> 2
 
@@ -80,9 +66,9 @@ class Unpacked:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._files = os.path.join(folder, _FILES, "")
-        self._times: dict[int, int] = {}
-        self._is_complete = False
+
+    def _path(self, number: int) -> str:
+        return f"{self.folder}{os.sep}{_FILES}{os.sep}{number}"
 
     def label(self) -> Label | None:
         """None unless it is complete."""
@@ -94,14 +80,18 @@ class Unpacked:
 
     def _listing(self) -> tuple[list[Member], list[int]]:
         """With the time that each was written. Raises OSError or ValueError."""
-        return _parse_listing((self.folder / _LISTING).read_bytes())
+        try:
+            rows, times = json.loads((self.folder / _LISTING).read_bytes())
+            return list(map(Member._make, rows)), times
+        except TypeError as error:
+            raise ValueError from error
 
     def members(self) -> list[Member] | None:
         """None when a large file is gone or has another size. `restore` looks at all of them."""
         with contextlib.suppress(OSError, ValueError):
             members, _ = self._listing()
             large = ((number, member.size) for number, member in enumerate(members) if member.size > _LARGE)
-            if all(os.stat(f"{self._files}{number}").st_size == size for number, size in large):
+            if all(os.stat(self._path(number)).st_size == size for number, size in large):
                 return members
         return None
 
@@ -110,80 +100,58 @@ class Unpacked:
         with contextlib.suppress(OSError, ValueError):
             for number, member in enumerate(self._listing()[0]):
                 if member.name.partition(".dist-info/")[2] == "METADATA" and member.name.count("/") == 1:
-                    return os.stat(f"{self._files}{number}").st_nlink > 1
+                    return os.stat(self._path(number)).st_nlink > 1
         return False
 
-    def _untouched(self, wanted: Part, *, is_suspect: bool) -> tuple[list[Member], dict[int, os.stat_result]] | None:
+    def _untouched(self, *, is_suspect: bool) -> tuple[list[Member], list[os.stat_result]] | None:
         """An edit through any link shows in a file's time. So does a copy of the cache, which the CRC then clears."""
         members, times = self._listing()
-        numbers = [number for number, member in enumerate(members) if wanted(member)]
-        with files.MANY_SMALL:
-            found = {number: os.stat(f"{self._files}{number}") for number in numbers}
-        if any(file.st_size != members[number].size for number, file in found.items()):
+        found = [os.stat(self._path(number)) for number in range(len(members))]
+        if [file.st_size for file in found] != [member.size for member in members]:
             return None
-        touched = {number: file.st_mtime_ns for number, file in found.items() if file.st_mtime_ns != times[number]}
-        doubtful = found if is_suspect else touched
-        if not all(parallel(lambda number: _crc(f"{self._files}{number}") == members[number].crc, doubtful, cores())):
+        now = [file.st_mtime_ns for file in found]
+        doubtful = [number for number in range(len(members)) if is_suspect or now[number] != times[number]]
+        if not all(parallel(lambda number: _crc(self._path(number)) == members[number].crc, doubtful, cores())):
             return None
         with contextlib.suppress(OSError):
-            if touched:
-                now = [touched.get(number, time) for number, time in enumerate(times)]
+            if now != times:
                 files.write_text(self.folder / _LISTING, json.dumps([members, now]))
             os.utime(self.folder / LABEL)
         return members, found
 
-    def restore(self, site: Path, wanted: Part, mode: int, *, may_link: bool, is_suspect: bool) -> list[Member] | None:
-        """Puts the wanted files below `site`, where a new file has `mode`.
-
-        Returns all of the wheel's members, or None if those files are no longer the wheel's.
-        """
+    def restore(self, site: Path, mode: int, *, may_link: bool, is_suspect: bool) -> list[Member] | None:
+        """Puts the files below `site`, where a new file has `mode`. None if they are no longer the wheel's."""
         try:
-            untouched = self._untouched(wanted, is_suspect=is_suspect)
+            untouched = self._untouched(is_suspect=is_suspect)
         except (OSError, ValueError, IndexError):
             return None
         if untouched is None:
             return None
         members, found = untouched
-        with files.MANY_SMALL:
-            make_folders(site, [members[number] for number in found])
-            to_copy = self._link(site, members, found, mode) if may_link else list(found)
-        for number in to_copy:
-            target = disk.unlimited(site / members[number].name)
-            shutil.copyfile(f"{self._files}{number}", target)
-            os.chmod(target, with_execute_bits(mode) if members[number].is_executable else mode)
+        make_folders(site, members)
+        for number, (member, file) in enumerate(zip(members, found, strict=True)):
+            target = disk.unlimited(f"{site}{os.sep}{member.name}")
+            wanted = with_execute_bits(mode) if member.is_executable else mode
+            # A link would bring the file's owner and mode along.
+            is_alike = os.name == "nt" or (file.st_mode & 0o777, file.st_uid) == (wanted, user_id())
+            if not (may_link and is_alike and files.link(self._path(number), target)):
+                shutil.copyfile(self._path(number), target)
+                os.chmod(target, wanted)
         return members
 
-    def _link(self, site: Path, members: Sequence[Member], found: Mapping[int, os.stat_result], mode: int) -> list[int]:
-        """Returns those that cannot be linked, or would bring another owner or mode along."""
-        modes, below, left = (mode, with_execute_bits(mode)), f"{site}{os.sep}", []
-        user = user_id()
-        for number, file in found.items():
-            member = members[number]
-            is_alike = os.name == "nt" or (file.st_mode & 0o777, file.st_uid) == (modes[member.is_executable], user)
-            if not (is_alike and files.link(f"{self._files}{number}", below + member.name)):
-                left.append(number)
-        return left
-
-    def begin(self) -> None:
-        """Empties it. If that or any later step fails, it just stays incomplete."""
-        self._times, self._is_complete = {}, False
+    def fill(self, label: Label, site: Path, members: Sequence[Member]) -> bool:
+        """Links in the files below `site`. Returns whether that could be done; if not, it is left empty."""
         with contextlib.suppress(OSError):
             self.empty()
-            os.mkdir(self._files)
-            self._is_complete = True
-
-    def add(self, number: int, path: str, written: int) -> None:
-        self._times[number] = written
-        if self._is_complete and not files.link(path, f"{self._files}{number}"):
-            self._is_complete = False
-
-    def seal(self, label: Label, members: Sequence[Member]) -> bool:
-        """Returns whether it holds the wheel."""
-        if self._is_complete:
-            times = [self._times[number] for number in range(len(members))]
-            files.write_text(self.folder / _LISTING, json.dumps([members, times]))
-            files.write_text(self.folder / LABEL, json.dumps(asdict(label)))
-        return self._is_complete
+            os.mkdir(self.folder / _FILES)
+            paths = (f"{site}{os.sep}{member.name}" for member in members)
+            if all(files.link(path, self._path(number)) for number, path in enumerate(paths)):
+                times = [os.stat(self._path(number)).st_mtime_ns for number in range(len(members))]
+                files.write_text(self.folder / _LISTING, json.dumps([members, times]))
+                files.write_text(self.folder / LABEL, json.dumps(asdict(label)))
+                return True
+            self.empty()
+        return False
 
     def empty(self) -> None:
         for name in (LABEL, _LISTING, _FILES):

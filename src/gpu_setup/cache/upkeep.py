@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from gpu_setup.cache.cache import KEY, STORE, TEMPORARY
+from gpu_setup.cache.cache import STORE, TEMPORARY
 from gpu_setup.cache.unpacked import Unpacked
 from gpu_setup.model.errors import InputError
 from gpu_setup.net import ledger
@@ -16,16 +16,6 @@ from gpu_setup.recovery import disk, folder_lock
 
 UNUSED_DAYS = 30
 Kind = Literal["unpacked", "wheel", "partial", "build", "bytecode", "notes", "obsolete"]
-_OF_FIRST_LAYOUT = (
-    (f"wheels/{KEY}", "checked"),
-    (f"wheels/{KEY}", "download.spans"),
-    (f"wheels/built-{KEY}", "*.whl"),
-    (f"unpacked/{KEY}", "uv/CACHEDIR.TAG"),
-    (f"bytecode/{KEY}.cpython-*", ""),
-    (f"notes/{KEY}.metadata", ""),
-    (f"notes/{KEY}.contents", ""),
-)
-"""Entries that lie directly in the user's folder, each with a file inside that shows it to be ours."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +30,6 @@ class Entry:
     last_used: float
     is_in_use: bool
     """Whether an environment has it."""
-
-
-def _of_first_layout(folder: Path) -> list[Path]:
-    found = (
-        entry
-        for pattern, telltale in _OF_FIRST_LAYOUT
-        for entry in folder.glob(pattern)
-        if not telltale or any(entry.glob(telltale))
-    )
-    return list(dict.fromkeys(found))
 
 
 def _files(path: Path) -> Iterator[tuple[int, bool]]:
@@ -71,34 +51,32 @@ def _last_used(path: Path) -> float:
     return max(file.stat().st_mtime for file in (path, *inside))
 
 
-def _kind_and_name(path: Path, *, is_of_first_layout: bool) -> tuple[Kind, str]:
+def _kind_and_name(path: Path) -> tuple[Kind, str]:
     part = path.parent.name
     archive = next((file.name for file in path.glob("*") if file.name.endswith((".whl", ".tar.gz", ".zip"))), "")
-    if part == "wheels" and not path.name.startswith("built-"):
+    if part == "wheels":
         return ("wheel", archive) if archive else ("partial", "")
-    if is_of_first_layout or part == TEMPORARY:
-        return "obsolete", ""
     if part == "unpacked":
         label = Unpacked(path).label()
         return ("unpacked", label.filename) if label else ("partial", "")
-    kinds: dict[str, Kind] = {"builds": "build", "bytecode": "bytecode"}
+    kinds: dict[str, Kind] = {"builds": "build", "bytecode": "bytecode", TEMPORARY: "obsolete"}
     return kinds.get(part, "notes"), archive
 
 
-def _entry(path: Path, *, is_of_first_layout: bool) -> Entry:
+def _entry(path: Path) -> Entry:
     files = list(_files(path))
     size, shared = sum(size for size, _ in files), sum(size for size, is_shared in files if is_shared)
-    kind, name = _kind_and_name(path, is_of_first_layout=is_of_first_layout)
+    kind, name = _kind_and_name(path)
     is_in_use = Unpacked(path).is_in_use() if kind == "unpacked" else kind == "build" and 2 * shared > size
     return Entry(path, kind, name, size, shared, _last_used(path), is_in_use)
 
 
 def entries(folder: Path) -> list[Entry]:
     """Largest first. Another user's that cannot be read are left out."""
-    old, found = _of_first_layout(folder), []
-    for path in (*old, *(folder / STORE).glob("*/*")):
+    found = []
+    for path in (folder / STORE).glob("*/*"):
         with contextlib.suppress(OSError):
-            found.append(_entry(path, is_of_first_layout=path in old))
+            found.append(_entry(path))
     return sorted(found, key=lambda entry: (-entry.size, entry.path))
 
 
@@ -130,12 +108,6 @@ def prune(folder: Path) -> tuple[list[Entry], list[Entry]]:
     found = entries(folder)
     in_use = {entry.path.name for entry in found if entry.is_in_use}  # a wheel's bytecode goes by the same name
     unwanted = [entry for entry in found if entry.path.name not in in_use and _is_stale(entry.last_used)]
-    # No later run reads what an earlier version unpacked.
-    unwanted += [
-        entry
-        for entry in found
-        if entry.kind == "obsolete" and entry.path.parent.name != TEMPORARY and entry not in unwanted
-    ]
     outcomes = [(entry, _remove(entry)) for entry in unwanted]
     return [entry for entry, is_gone in outcomes if is_gone], [entry for entry, is_gone in outcomes if not is_gone]
 
@@ -144,7 +116,7 @@ def clear(folder: Path) -> tuple[list[Entry], list[Entry]]:
     """Returns what was there, and what is left: Windows deletes no DLL that is loaded through any link to it."""
     found, trash = entries(folder), folder / STORE / TEMPORARY
     try:
-        for path in (*(folder / STORE).glob("*/*"), *_of_first_layout(folder)):
+        for path in list((folder / STORE).glob("*/*")):
             if path.parent != trash:
                 disk.discard(path, trash)
         disk.remove_what_can_be(folder / STORE)

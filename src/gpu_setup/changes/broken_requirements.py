@@ -9,14 +9,15 @@ from gpu_setup.catalog.packages import name_of
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.model import Finding
+from gpu_setup.model.fix import command
 from gpu_setup.resolve.resolution import Resolution
 
 
 def _broken(package: Distribution, requirement: Requirement, version: str) -> Finding:
     wanted = f"{name_of(requirement)}{requirement.specifier}"
     message = f"{package.name} {package.version} requires {wanted}, and this install brings {version}."
-    newer = text.command(["gpu-setup", "install", f"{package.name}>{package.version}"])
-    fix = f"A newer {package.name} may accept it: {newer}\nOr go back: {text.command(['gpu-setup', 'install', wanted])}"
+    fix = f"A newer {package.name} may accept it: " + command("install", f"{package.name}>{package.version}")
+    fix += "\nOr go back: " + command("install", wanted)
     return Finding("requirement-broken", "warning", message, fix=fix, packages=(package.name,))
 
 

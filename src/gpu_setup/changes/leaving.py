@@ -1,6 +1,7 @@
 """Which installed packages an install takes away, to replace them or for good."""
 
 import os
+from collections.abc import Sequence
 
 from gpu_setup.catalog.packages import has_trait, name_of
 from gpu_setup.changes.changes import Changes
@@ -8,7 +9,7 @@ from gpu_setup.environment.distributions import Distribution
 from gpu_setup.environment.inventory import Inventory
 
 
-def _no_longer_needed(changes: Changes, inventory: Inventory, arriving: list[Distribution]) -> set[str]:
+def _no_longer_needed(changes: Changes, inventory: Inventory, arriving: Sequence[Distribution]) -> set[str]:
     arriving_names = {package.name for package in arriving}
     from_build = {wheel.project for wheel in changes.wheels}
     needed = inventory.needed_by_others(changes.obsolete | arriving_names)
@@ -18,7 +19,7 @@ def _no_longer_needed(changes: Changes, inventory: Inventory, arriving: list[Dis
     return set(changes.obsolete) - needed - changes.loaded
 
 
-def _in_the_way(changes: Changes, inventory: Inventory, arriving: list[Distribution]) -> set[str]:
+def _in_the_way(changes: Changes, inventory: Inventory, arriving: Sequence[Distribution]) -> set[str]:
     """Installed packages whose files the new build's would overwrite: an even earlier runtime, or another triton."""
     site = inventory.environment.site
     new_files: set[str] = set()
@@ -32,7 +33,7 @@ def _in_the_way(changes: Changes, inventory: Inventory, arriving: list[Distribut
     return names
 
 
-def names_leaving(changes: Changes, inventory: Inventory, arriving: list[Distribution]) -> set[str]:
+def names_leaving(changes: Changes, inventory: Inventory, arriving: Sequence[Distribution]) -> set[str]:
     names = {package.name for package in arriving} | changes.remove | changes.changed_hooks
     if changes.replaces_build:
         names |= _no_longer_needed(changes, inventory, arriving)

@@ -14,7 +14,7 @@ from gpu_setup.net.links import Link
 from gpu_setup.net.remote_zip import NoRange
 from gpu_setup.planning.resolver_input import ResolverInput
 from gpu_setup.resolve.resolution import Resolution
-from gpu_setup.system.tasks import Task, parallel, parallel_once_slow
+from gpu_setup.system.tasks import parallel
 
 _AT_ONCE = 16
 
@@ -66,10 +66,8 @@ def _download_bytes(resolution: Resolution, store: Store) -> int:
         return 0
 
     of_engine = [link for link in resolution.files.values() if not link.path]
-    sizes = Task(lambda: sum(parallel_once_slow(size, of_engine, _AT_ONCE)))
     wheels = [package.link for package in resolution.to_fetch.values()]
-    own = sum(parallel_once_slow(store.bytes_to_install, wheels, _AT_ONCE))
-    return own + sizes.result()
+    return sum(parallel(store.bytes_to_install, wheels, _AT_ONCE)) + sum(parallel(size, of_engine, _AT_ONCE))
 
 
 def of(resolution: Resolution, inputs: ResolverInput, store: Store) -> Preview:

@@ -10,6 +10,7 @@ from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Finding
 from gpu_setup.model.errors import InstallError, ResolutionError
+from gpu_setup.model.fix import command
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.text import series
 
@@ -17,7 +18,7 @@ from gpu_setup.text import series
 def check_gpu_requirement(resolution: Resolution, request: Request) -> None:
     """--require-gpu refuses a CPU build that is only a fallback."""
     if request.require_gpu and not resolution.constraints.selection.gpus and not resolution.target.is_explicit:
-        fix = "Run `gpu-setup doctor` for the reason, name the card with --gpu, or leave out --require-gpu."
+        fix = "Name the card with --gpu, leave out --require-gpu, or ask for the reason: " + command("doctor")
         raise ResolutionError("gpu-required", "There is no GPU here that torch can use.", fix)
 
 
@@ -25,7 +26,7 @@ def refuse_warnings(findings: Iterable[Finding]) -> None:
     if warnings := [finding for finding in findings if finding.severity == "warning"]:
         first, others = warnings[0], [name for finding in warnings[1:] for name in finding.packages]
         message = f"{first.message} Nor would {series(others)} work." if others else first.message
-        raise ResolutionError(first.code, message, f"Leave out --strict to install anyway. {first.fix}", first.evidence)
+        raise ResolutionError(first.code, message, "Leave out --strict to install anyway. " + first.fix, first.evidence)
 
 
 def check_strict(resolution: Resolution, request: Request) -> None:
@@ -40,7 +41,7 @@ def source_build_obstacles(resolution: Resolution, compilers: Compilers) -> list
     return list(obstacles(sources, resolution.build, resolution.conflicts, machine, compilers))
 
 
-def check_buildable(resolution: Resolution, compilers: Compilers, request: Request) -> list[Finding]:
+def _check_buildable(resolution: Resolution, compilers: Compilers, request: Request) -> list[Finding]:
     """Before anything is downloaded. Returns the warnings."""
     found = source_build_obstacles(resolution, compilers)
     for obstacle in found:
@@ -51,9 +52,18 @@ def check_buildable(resolution: Resolution, compilers: Compilers, request: Reque
     return found
 
 
-def check_broken_requirements(resolution: Resolution, inventory: Inventory, request: Request) -> list[Finding]:
+def check_other_packages(resolution: Resolution, inventory: Inventory, request: Request) -> list[Finding]:
     """Returns the warnings."""
     warnings = broken_requirements.findings(resolution, inventory)
     if request.strict:
         refuse_warnings(warning for warning in warnings if warning.code == "requirement-broken")
     return warnings
+
+
+def check_resolution(
+    resolution: Resolution, inventory: Inventory, request: Request, compilers: Compilers
+) -> list[Finding]:
+    """All of the above, for an install. Returns the warnings."""
+    check_gpu_requirement(resolution, request)
+    check_strict(resolution, request)
+    return [*_check_buildable(resolution, compilers, request), *check_other_packages(resolution, inventory, request)]

@@ -1,14 +1,12 @@
-"""Computes with torch and reports as it goes, a JSON line a time: compute.py [JOB].
+"""Computes with torch and reports as it goes, a JSON line a time: compute.py JOB.
 
 Each step is announced before it starts, so that the parent can name the one that aborted or hung.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gc
-import importlib
 import json
 import os
 import re
@@ -21,11 +19,6 @@ from typing import Any, Callable
 HALF_MATMUL = "half-precision matmul"
 # Loose enough for TF32 and bfloat16; real faults give errors near 1, or NaN.
 TOLERANCE, HALF_TOLERANCE = 0.005, 0.03
-# A tenth of torch's import goes on these. The standard library comes before site-packages, so no package hides them.
-STANDARD = (
-    "ctypes dataclasses difflib glob hashlib importlib.metadata inspect logging multiprocessing.connection pathlib "
-    "pickletools platform subprocess tarfile tempfile unittest.mock urllib.request uuid"
-)
 
 
 class WrongResult(Exception):
@@ -39,25 +32,6 @@ def say(**message: object) -> None:
 def begin(device: str, step: str, phase: str = "compute", package: str = "") -> None:
     """`step` is for people; the parent goes by `phase` and `package`."""
     say(device=device, step=step, phase=phase, package=package)
-
-
-class StageGate:
-    """Holds an import up at the first step for which the stage must be whole. The parent then ends our input."""
-
-    def wait(self) -> None:
-        if self in sys.meta_path:
-            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-            sys.stdin.read()
-            importlib.invalidate_caches()
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "triton":
-            self.wait()
-
-    def find_distributions(self, context: object = None) -> list[object]:
-        if "triton" in (getattr(context, "name", None) or "triton"):  # no name stands for all
-            self.wait()
-        return []
 
 
 def stand_in_for_prefix(folder: str) -> None:
@@ -231,30 +205,17 @@ def work_on_gpus(torch: Any, job: dict[str, Any]) -> None:
             return  # an error can poison the process, so the parent starts another for the rest
 
 
-def awaited_job() -> dict[str, Any]:
-    """From the first line of our input, which takes a while to come."""
-    for name in STANDARD.split():
-        with contextlib.suppress(Exception):  # if torch needs it, its import says so
-            __import__(name)
-    job: dict[str, Any] = json.loads(sys.stdin.buffer.readline())
-    os.environ.update(job["variables"])
-    return job
-
-
 def main() -> None:
     warnings.simplefilter("ignore")
     gc.disable()  # collecting takes a sixth of torch's import, and this process is short-lived
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [path for path in sys.path if path != here]
-    job = json.loads(sys.argv[1]) if sys.argv[1:] else awaited_job()
-    gate = StageGate()
+    job = json.loads(sys.argv[1])
     if job["staged"]:
         use_staged(job["staged"])
-        sys.meta_path.insert(0, gate)
     begin("cpu", "import torch", phase="import")
     if not attempt("cpu", lambda: say(torch=str(__import__("torch").__version__))):
         return
-    gate.wait()
     torch = sys.modules["torch"]
     if job["bench"]:
         vectors = getattr(getattr(torch.backends, "cpu", None), "get_cpu_capability", lambda: "unknown")()

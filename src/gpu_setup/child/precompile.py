@@ -38,7 +38,6 @@ def imported_by(source: bytes, package: str) -> Iterator[str]:
 
 
 def sources(site: str) -> dict[str, bytes]:
-    """Roughly in the order in which they are imported."""
     stack, seen = ["torch"], set()
     found: dict[str, bytes] = {}
     while stack:
@@ -50,7 +49,7 @@ def sources(site: str) -> dict[str, bytes]:
         for path, package in ((f"{stem}/__init__.py", module), (f"{stem}.py", parent)):
             with contextlib.suppress(OSError), open(os.path.join(site, path), "rb") as file:
                 found[path] = file.read()
-                stack += reversed([parent, *imported_by(found[path], package)])
+                stack += [parent, *imported_by(found[path], package)]
                 break
     return found
 
@@ -74,8 +73,7 @@ def main(site: str, count: int, share: int) -> None:
     warnings.simplefilter("ignore")
     gc.disable()
     tag = sys.implementation.cache_tag
-    # Backwards, so that an import which has already begun is met halfway instead of being raced.
-    for path, source in reversed(list(sources(site).items())[share::count]):
+    for path, source in list(sources(site).items())[share::count]:
         with contextlib.suppress(SyntaxError):
             if not os.path.exists(bytecode_path(site, path, tag)):
                 code = compile(source, path, "exec", dont_inherit=True, optimize=0)

@@ -19,7 +19,7 @@ _UNNAMED: dict[Kind, str] = {
     "build": "source builds",
     "bytecode": "torch's bytecode",
     "notes": "packages' metadata",
-    "obsolete": "leftovers of earlier runs and versions",
+    "obsolete": "leftovers of earlier runs",
 }
 
 

@@ -61,9 +61,7 @@ def command(output: Output, *, dry_run: bool, **values: Any) -> int:
         output.result(**vars(found), changed=False, dry_run=True, removed=[], verification=None)
         return found.exit_code
     from gpu_setup.api.install import install
-    from gpu_setup.cli import allocator
 
-    allocator.reuse_blocks()
     output.if_interrupted = "The environment was not changed."
     if not options.no_cache:
         output.if_interrupted += " Downloads are kept, so the same command carries on."

@@ -12,6 +12,7 @@ from gpu_setup import __version__
 from gpu_setup.cli.output import Output
 from gpu_setup.cli.suggestions import SuggestingGroup
 from gpu_setup.model.errors import GpuSetupError, UsageError
+from gpu_setup.model.fix import REPORT
 from gpu_setup.system import interrupts, launch
 
 _COMMANDS = ("install", "detect", "verify", "doctor", "download", "export", "cache", "completion")
@@ -92,9 +93,5 @@ def run(arguments: Sequence[str], *, is_module: bool) -> int:
         import traceback
 
         evidence = "".join(traceback.format_exception(error)[-3:])
-        message, fix = (
-            f"gpu-setup has a bug: {error!r}.",
-            "Please report it, with the output of `gpu-setup doctor --report`.",
-        )
-        Output(as_json=as_json).failure(GpuSetupError("internal", message, fix, evidence))
+        Output(as_json=as_json).failure(GpuSetupError("internal", f"gpu-setup has a bug: {error!r}.", REPORT, evidence))
         return 1

@@ -7,6 +7,7 @@ from gpu_setup.doctor import access, beyond, drivers, hardware, libcuda, package
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model import Finding, Severity
 from gpu_setup.model.codes import Code
+from gpu_setup.model.fix import REPORT
 from gpu_setup.selection.constraints import BuildConstraints
 
 Checks = Iterable[Callable[..., Iterator[Finding]]]
@@ -52,7 +53,7 @@ def _run(checks: Checks, *arguments: object) -> list[Finding]:
         try:
             findings += check(*arguments)
         except Exception as error:
-            message, fix = f"The check {check.__name__} crashed.", "Please report it, with: gpu-setup doctor --report"
+            message, fix = f"The check {check.__name__} crashed.", REPORT
             findings.append(Finding("check-crashed", "warning", message, f"{type(error).__name__}: {error}", fix))
     return findings
 

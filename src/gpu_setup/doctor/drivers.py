@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model import Finding, Machine
+from gpu_setup.model.fix import command
 from gpu_setup.selection import remedies
 from gpu_setup.selection.drivers import first_driver, last_driver, oldest_driver
 from gpu_setup.selection.rank import driver_upgrade, rank
@@ -127,7 +128,7 @@ def newer_driver(facts: Facts) -> Iterator[Finding]:
         release = upgrade.unlocks.version
         message = f"Driver {selection.driver} works; {upgrade.driver} or later would unlock torch {release}."
         fix = remedies.nvidia_driver(machine, upgrade.driver, last_driver(selection.gpus, machine))
-        yield Finding("nvidia-driver-old", "info", message, fix=f"{fix}\nThen: gpu-setup install --upgrade")
+        yield Finding("nvidia-driver-old", "info", message, fix=f"{fix}\nThen: " + command("install", "--upgrade"))
 
 
 def leftover_smi(facts: Facts) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ from gpu_setup.doctor.facts import Facts
 from gpu_setup.hardware import amd, identify, names, nvidia
 from gpu_setup.model import Finding, Machine, Severity
 from gpu_setup.model.build import backend_for
+from gpu_setup.model.fix import command
 from gpu_setup.selection import remedies, wording
 from gpu_setup.selection.fit import is_newer_than_tables
 from gpu_setup.selection.reasons import UnusedGpu
@@ -26,7 +27,7 @@ def routes(unused: UnusedGpu, machine: Machine) -> str:
     if machine.os == "macos":
         return "Update macOS." if unused.kind == "macos-too-old" else "torch works on the CPU here."
     if is_newer_than_tables(gpu) or not (gpu.arch or identify.predates_compute(gpu)):
-        return "If it is new, try `gpu-setup install --channel nightly`, or name its architecture with --gpu."
+        return "If it is new, name its architecture with --gpu, or try: " + command("install", "--channel", "nightly")
     found = ["Vulkan (llama.cpp, whisper.cpp)"]
     how = ""
     if machine.platform == "win_arm64" or machine.predates_windows_10:  # torch-directml runs on neither
@@ -66,12 +67,12 @@ def left_aside(facts: Facts) -> Iterator[Finding]:
     for unused in _one_of_each_model(facts.selection.unused):
         gpu = unused.gpu
         message = f"{gpu.label} is not used: {wording.unused(unused)}."
-        command = f"gpu-setup install --backend {backend_for(gpu, facts.machine.platform)}"
         if unused.kind == "incompatible":
             fix = f"Give it an environment of its own: gpu-setup install --gpu {names.spec_of(gpu)}"
             yield Finding("gpu-left-aside", "warning", message, fix=fix)
         elif unused.kind == "tiny" and not facts.selection.gpus:
-            fix = f"To try it anyway: {command}, then gpu-setup verify --bench"
+            install = command("install", "--backend", str(backend_for(gpu, facts.machine.platform)))
+            fix = "To try it anyway: " + install + ", then " + command("verify", "--bench")
             yield Finding("gpu-too-small", "info", message, fix=fix)
         elif unused.kind == "passed-through":
             yield Finding("gpu-left-aside", "info", message)
@@ -106,7 +107,7 @@ def unseen(facts: Facts) -> Iterator[Finding]:
 def unofficial(facts: Facts) -> Iterator[Finding]:
     if cards := [gpu.label for gpu in (*facts.chosen("amd"), *facts.chosen("intel")) if identify.is_unofficial(gpu)]:
         message = f"{series(cards)} has working builds, but is not on its maker's list of supported cards."
-        yield Finding("gpu-unofficial", "info", message, fix="After each upgrade, run: gpu-setup verify")
+        yield Finding("gpu-unofficial", "info", message, fix="After each upgrade, run: " + command("verify"))
 
 
 def _hides_gpus(facts: Facts) -> bool:
@@ -125,10 +126,10 @@ def integrated_in_the_way(facts: Facts) -> Iterator[Finding]:
     message = f"{others[0].label} is visible too. It can become device 0, or crash a build with no code for it."
     evidence = amd.facts(others[0].arch).get("family", "")
     if machine.os == "linux" and not machine.wsl:
-        yield Finding("igpu-in-the-way", "warning", message, evidence, "gpu-setup install", fixable=True)
+        yield Finding("igpu-in-the-way", "warning", message, evidence, command("install"), fixable=True)
     else:
         likely = facts.constraints.selected_indices()
-        fix = f"Set HIP_VISIBLE_DEVICES to the index that `gpu-setup verify` shows, likely {likely}."
+        fix = "Set HIP_VISIBLE_DEVICES to the index that `" + command("verify") + f"` shows, likely {likely}."
         yield Finding("igpu-in-the-way", "warning", message, evidence, fix)
 
 
@@ -136,16 +137,15 @@ def no_gpu_here(facts: Facts) -> Iterator[Finding]:
     machine = facts.machine
     if machine.declared or any(gpu.vendor != "other" for gpu in machine.gpus):
         return
-    fix = (
-        "Name the GPU that will run it: gpu-setup install --gpu H100, or --machine FILE from `gpu-setup detect --json`."
-    )
+    install = command("install", "--gpu", "H100")
+    fix = "Name the GPU that will run it: " + install + ", or --machine FILE from `gpu-setup detect --json`."
     if machine.is_virtual_mac:
         yield Finding(
             "no-gpu", "info", "This Mac is a virtual machine, and MPS does not work in one.", fix=_ON_VIRTUAL_MAC
         )
     elif machine.job:
         message = f"No GPU was found in this {machine.job} job, so unasked it gets the CPU build."
-        yield Finding("no-gpu", "info", message, fix=f"{remedies.ask_for_gpu(machine)}\n{fix}")
+        yield Finding("no-gpu", "info", message, fix=remedies.ask_for_gpu(machine) + "\n" + fix)
     elif machine.scheduler:
         message = f"This looks like a {machine.scheduler} login node. It has no GPU, so unasked it gets the CPU build."
         yield Finding("login-node", "warning", message, fix=fix)
@@ -161,7 +161,7 @@ def failed_sources(facts: Facts) -> Iterator[Finding]:
         sources = series(item.source for item in failed)
         message = f"GPU detection failed: {sources} could not list the GPUs, so one may have been missed."
         evidence = "\n".join(f"{item.source}: {item.detail}" for item in failed)
-        yield Finding("probe-failed", "warning", message, evidence, "Name it: gpu-setup install --gpu NAME")
+        yield Finding("probe-failed", "warning", message, evidence, "Name it: " + command("install", "--gpu", "NAME"))
 
 
 def emulated_python(facts: Facts) -> Iterator[Finding]:

@@ -8,22 +8,22 @@ from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.hardware import amd
 from gpu_setup.model import Build, Finding, Severity
 from gpu_setup.model.codes import Code
+from gpu_setup.model.fix import command
 from gpu_setup.selection import installed, wording
 from gpu_setup.selection.rank import serves
 from gpu_setup.selection.reasons import Rejection
 
-_INSTALL = "gpu-setup install"
 _LONGEST_IN_TORCH = 170
 
 
 def _ours(code: Code, severity: Severity, message: str, evidence: str, found: Installed) -> Finding:
     """A fault that `install` cures, unless conda owns torch."""
     if found.conda:
-        return Finding(code, severity, message, evidence, f"conda remove pytorch, then: {_INSTALL}")
+        return Finding(code, severity, message, evidence, "conda remove pytorch, then: " + command("install"))
     if found.build and found.build.is_foreign and code in ("wrong-build", "files-damaged"):
-        fix = f"It is not a build of PyTorch's or AMD's, so no index has it. For one that is: {_INSTALL} --upgrade"
-        return Finding(code, severity, message, evidence, fix)
-    return Finding(code, severity, message, evidence, _INSTALL, fixable=True)
+        fix = "It is not a build of PyTorch's or AMD's, so no index has it. For one that is: "
+        return Finding(code, severity, message, evidence, fix + command("install", "--upgrade"))
+    return Finding(code, severity, message, evidence, command("install"), fixable=True)
 
 
 def presence(facts: Facts, found: Installed) -> Iterator[Finding]:
@@ -36,7 +36,7 @@ def presence(facts: Facts, found: Installed) -> Iterator[Finding]:
         )
         yield _ours("interrupted-install", "warning", message, found.abandoned, found)
     if found.conda_mixed:
-        fix = f"pip uninstall -y torch; conda remove pytorch; then: {_INSTALL}"
+        fix = "pip uninstall -y torch; conda remove pytorch; then: " + command("install")
         yield Finding("conda-mixed", "error", "conda and pip have both installed torch here.", found.conda or "", fix)
     if found.damage:
         evidence = list(found.damage[:3])
@@ -50,7 +50,7 @@ def presence(facts: Facts, found: Installed) -> Iterator[Finding]:
     runtimes = {moved.requirement for moved in found.moved}
     if outdated := tuple(requirement for requirement in found.outdated if requirement not in runtimes):
         message = f"torch requires {text.series(outdated)}, and another version is installed."
-        fix = text.command(["gpu-setup", "install", *outdated])
+        fix = command("install", *outdated)
         yield Finding("dependency-missing", "error", message, fix=fix, fixable=True, packages=outdated)
 
 
@@ -89,7 +89,7 @@ def _wrong_build(build: Build, facts: Facts, found: Installed) -> Finding | None
     problem = f"torch {build.label} {wording.rejection(misfit)}"
     if state and state.declared and state.torch == build.name:
         flag = "--cpu" if build.backend == "cpu" else "--gpu, --machine or --backend"
-        fix = f"For the build that suits this GPU: {_INSTALL}"
+        fix = "For the build that suits this GPU: " + command("install")
         return Finding("build-declared", "info", f"{problem}, but it was installed with {flag}.", fix=fix)
     if facts.verification and facts.verification.on_gpu:
         return None
@@ -116,10 +116,10 @@ def right_build(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield finding
     elif not facts.selection.gpus and not serves(build, "cpu") and not (found.state and found.state.declared):
         message = f"torch {build.label} is a GPU build, and no GPU for it is seen here. It runs on the CPU."
-        yield Finding("gpu-build-unused", "info", message, fix=f"To save gigabytes: {_INSTALL} --cpu")
+        yield Finding("gpu-build-unused", "info", message, fix="To save gigabytes: " + command("install", "--cpu"))
 
 
-def neighbours(facts: Facts, found: Installed) -> Iterator[Finding]:
+def mismatched_packages(facts: Facts, found: Installed) -> Iterator[Finding]:
     for mismatch in found.mismatches:
         yield _ours("companion-mismatch", "error", f"{mismatch}.", f"torch {found.build and found.build.name}", found)
     if found.numpy_too_new and found.build:
@@ -136,7 +136,7 @@ def moved_runtimes(facts: Facts, found: Installed) -> Iterator[Finding]:
         message = f"torch requires {moved.requirement}, and {moved.version} is installed."
         evidence = f"{text.series(moved.movers)} requires another version" if moved.movers else ""
         requirements = (moved.requirement, *moved.movers)
-        fix = text.command(["gpu-setup", "install", *requirements])
+        fix = command("install", *requirements)
         yield Finding("runtime-moved", severity, message, evidence, fix, severity != "info", requirements)
 
 
@@ -146,7 +146,12 @@ def leftovers(facts: Facts, found: Installed) -> Iterator[Finding]:
             f"{len(found.leftovers)} GPU packages ({text.size(sum(found.leftovers.values()))}) are required by nothing."
         )
         yield Finding(
-            "leftover-packages", "warning", message, ", ".join(found.leftovers), "gpu-setup doctor --fix", fixable=True
+            "leftover-packages",
+            "warning",
+            message,
+            ", ".join(found.leftovers),
+            command("doctor", "--fix"),
+            fixable=True,
         )
     if unsure := found.possible_leftovers:
         message = f"{len(unsure)} GPU packages ({text.size(sum(unsure.values()))}) are required by nothing."
@@ -195,7 +200,7 @@ def long_paths(facts: Facts, found: Installed) -> Iterator[Finding]:
 def pin(facts: Facts, found: Installed) -> Iterator[Finding]:
     if found.dead_pin:
         message = "pip.conf holds an earlier gpu-setup's pin, which is gone or another environment's. pip may fail."
-        yield Finding("pin-broken", "warning", message, found.dead_pin, _INSTALL, fixable=True)
+        yield Finding("pin-broken", "warning", message, found.dead_pin, command("install"), fixable=True)
 
 
-CHECKS = (presence, impostors, right_build, neighbours, moved_runtimes, leftovers, shadowed, long_paths, pin)
+CHECKS = (presence, impostors, right_build, mismatched_packages, moved_runtimes, leftovers, shadowed, long_paths, pin)

@@ -1,15 +1,13 @@
 """A cure must, when pasted, mean the environment that was examined, and the target too unless it names one."""
 
 import os
-import re
 from dataclasses import replace
 
-from gpu_setup import text
 from gpu_setup.inputs.options import Options
 from gpu_setup.model import Finding
+from gpu_setup.model.fix import Command, Fix
 
-_OURS = re.compile(r"gpu-setup (install|verify|doctor)\b")
-_MEAN_ANOTHER_ENVIRONMENT = {("gpu-left-aside", "warning"), ("target-declared", "info")}
+_TARGET_FLAGS = frozenset(("--cpu", "--gpu", "--backend", "--machine"))
 
 
 def _environment_flags(subcommand: str, options: Options) -> list[str]:
@@ -21,19 +19,17 @@ def _environment_flags(subcommand: str, options: Options) -> list[str]:
     return ["--python", os.fspath(options.venv)] if os.path.isdir(options.venv) else flags
 
 
-def completed(fix: str, options: Options) -> str:
-    def with_more(command: re.Match[str]) -> str:
-        rest = fix[command.end() :]
-        if re.match(r" --(python|venv)\b", rest):
-            return command[0]
-        flags = _environment_flags(command[1], options)
-        flags += [] if re.match(r" --(cpu|gpu|backend|machine)\b", rest) else options.target_flags
-        return f"{command[0]} {text.command(flags)}" if flags else command[0]
+def _with_flags(command: Command, options: Options) -> Command:
+    subcommand, *arguments = command
+    names_target = not _TARGET_FLAGS.isdisjoint(arguments)
+    flags = [*_environment_flags(subcommand, options), *([] if names_target else options.target_flags)]
+    return (subcommand, *flags, *arguments)
 
-    return _OURS.sub(with_more, fix)
+
+def completed(fix: str, options: Options) -> str:
+    """The finished words."""
+    return str(Fix(*(part if isinstance(part, str) else _with_flags(part, options) for part in Fix(fix).parts)))
 
 
 def with_flags(finding: Finding, options: Options) -> Finding:
-    if (finding.code, finding.severity) in _MEAN_ANOTHER_ENVIRONMENT:
-        return finding
     return replace(finding, fix=completed(finding.fix, options))

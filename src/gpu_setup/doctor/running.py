@@ -7,9 +7,10 @@ from gpu_setup import text
 from gpu_setup.catalog.packages import COMPANIONS
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.failures import cuda, gpu, hip, loader, process
-from gpu_setup.doctor.failures.known import INSTALL, REPORT, Cause
+from gpu_setup.doctor.failures.known import Cause
 from gpu_setup.model import DeviceCheck, Finding
 from gpu_setup.model.codes import Code
+from gpu_setup.model.fix import REPORT, command
 from gpu_setup.model.report import CheckStatus
 from gpu_setup.selection import remedies
 
@@ -50,13 +51,13 @@ def _by_experiment(changes: Sequence[tuple[str, str | None]], failure: DeviceChe
 
 def _unknown(failure: DeviceCheck, facts: Facts) -> Cause:
     if failure.package in COMPANIONS:
-        return Cause("companion-mismatch", f"{failure.package} does not load.", INSTALL, fixable=True)
+        return Cause("companion-mismatch", f"{failure.package} does not load.", command("install"), fixable=True)
     message = f"{_what_happens(failure)}, and the cause is unknown."
     if facts.verification and facts.verification.passes_with == ():
         message += " No variable makes a difference."
     if failure.device == "cpu":
         return Cause("torch-broken", message, REPORT)
-    return Cause("gpu-check-failed", message, f"The CPU works meanwhile. {REPORT}")
+    return Cause("gpu-check-failed", message, "The CPU works meanwhile. " + REPORT)
 
 
 def cause(failure: DeviceCheck, facts: Facts) -> Finding:

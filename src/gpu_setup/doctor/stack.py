@@ -9,6 +9,7 @@ from gpu_setup.compat import wording
 from gpu_setup.compat.model import Conflict, ConflictKind
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.model import Build, Finding, Machine, PackageCheck, Severity, Verification
+from gpu_setup.model.fix import command
 from gpu_setup.model.report import CheckStatus
 from gpu_setup.selection import remedies
 from gpu_setup.text import numbers
@@ -19,17 +20,13 @@ _OLDEST_FOR_TRITON = "7.0"
 _HOW: dict[CheckStatus, str] = {"crashed": "crashes", "timeout": "hangs"}
 
 
-def _install(*requirements: str) -> str:
-    return text.command(["gpu-setup", "install", *requirements])
-
-
 def _way_out(conflict: Conflict, build: Build) -> str:
     """For when no release of it and no torch were found to fit."""
     name, entry = conflict.package.name, conflict.package.entry
     if conflict.kind == "driver-too-old":
         return "Update the NVIDIA driver."
     if conflict.kind == "runtime-missing":
-        return f"Once your sources have it: {_install(*conflict.runtimes)}"
+        return "Once your sources have it: " + command("install", *conflict.runtimes)
     if conflict.kind in _OF_THE_GPU:
         fix = f"Many programs do without it, or run it on the CPU. To remove it: pip uninstall {name}"
     else:
@@ -72,7 +69,13 @@ def curable(conflict: Conflict, build: Build) -> Finding:
     if conflict.is_harmless or is_wrong_card or conflict.kind in ("gpu-too-old", "driver-too-old"):
         return finding
     return Finding(
-        finding.code, "warning", finding.message, finding.evidence, _install(package.name), True, finding.packages
+        finding.code,
+        "warning",
+        finding.message,
+        finding.evidence,
+        command("install", package.name),
+        True,
+        finding.packages,
     )
 
 
@@ -86,7 +89,8 @@ def failed(check: PackageCheck, machine: Machine, severity: Severity = "warning"
     entry = stack.entry(check.name)
     what = f"its smallest call on {check.device}" if check.kind == "call" else "loading"
     message = f"{entry.label or check.name} {check.version} {_HOW.get(check.status, 'fails')} at {what}."
-    fix = f"Install it anew, and do without it if that fails too: pip uninstall -y {check.name}; {_install(check.name)}"
+    fix = f"Install it anew, and do without it if that fails too: pip uninstall -y {check.name}; "
+    fix += command("install", check.name)
     for need in entry.system_needs:
         if re.search(need.sign, check.detail):
             fix = remedies.install(machine, need.name, need.name)
@@ -111,7 +115,7 @@ def rivals(facts: Facts, found: Installed) -> Iterator[Finding]:
     for pair in found.rivals:
         for_gpu = max(pair, key=lambda name: (bool(stack.entry(name).stands_for), name))
         message = f"{text.series(pair)} own the same files, so whichever came last has overwritten the other."
-        yield Finding("package-overwritten", "warning", message, "", _install(for_gpu), True, (for_gpu,))
+        yield Finding("package-overwritten", "warning", message, "", command("install", for_gpu), True, (for_gpu,))
 
 
 def compiling(facts: Facts, found: Installed) -> Iterator[Finding]:
@@ -139,14 +143,14 @@ def triton(facts: Facts, found: Installed) -> Iterator[Finding]:
         message = (
             f"{found.removed_triton} has been removed, so torch.compile cannot use the GPU. The rest of torch can."
         )
-        yield Finding("compile-unavailable", "warning", message, fix=_install(found.removed_triton))
+        yield Finding("compile-unavailable", "warning", message, fix=command("install", found.removed_triton))
 
 
 def features(facts: Facts, found: Installed) -> Iterator[Finding]:
     for check in facts.verification.features if facts.verification else ():
         if check.status != "ok":
             message = f"{check.step} {_HOW.get(check.status, 'fails')} on {check.device}."
-            fix = "gpu-setup doctor names what is missing, if it is a compiler, a header or a library."
+            fix = command("doctor") + " names what is missing, if it is a compiler, a header or a library."
             yield Finding("feature-failed", "error", message, check.detail, fix)
 
 

@@ -1,7 +1,6 @@
 """A scratch folder that an engine installs into, laid out like an environment."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from gpu_setup.environment import distributions
@@ -56,25 +55,13 @@ def _move_into(source: Path, target: Path) -> None:
             disk.rename(path, place)
 
 
-def _emptied_site(source: Path) -> Path:
-    return source.with_name(f"{source.name}-site")
-
-
 def merge(source: Path, target: Path) -> None:
     """Moves what is in `source` into `target`. Where both have a file, the target's stays.
 
-    An engine lays a prefix out as the Python's distributor does, so the two may differ. Nothing is deleted here, since
-    on a busy disk freeing even an empty folder can take a tenth of a second.
+    An engine lays a prefix out as the Python's distributor does, so the two may differ.
     """
     from_site, to_site = site(source), site(target)
     if from_site.is_dir():
         _move_into(from_site, to_site)
-        disk.rename(from_site, _emptied_site(source))
+        disk.remove(from_site)
         _move_into(root(from_site), root(to_site))
-
-
-def clear_away(merged: Iterable[Path]) -> None:
-    """Deletes what `merge` left of these. Otherwise that goes with the work folder."""
-    for source in merged:
-        disk.remove_what_can_be(_emptied_site(source))
-        disk.remove_what_can_be(source)

@@ -1,8 +1,7 @@
 """Runs an engine's commands, and turns their failures into our errors."""
 
 import re
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from gpu_setup.engines.base import SourceBuildFailure, UntrustedCertificate
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.model import EngineName
 from gpu_setup.model.errors import GpuSetupError, InstallError, NetworkError, ResolutionError, long_paths, no_space
+from gpu_setup.model.progress import Reporter
 from gpu_setup.system import files, process
 
 TIME_LIMIT = 4 * 3600.0  # a requirement may compile CUDA kernels
@@ -45,8 +45,9 @@ class Runner:
     name: EngineName
     environment: Environment
     work: Path
-    cancel: threading.Event
-    before_run: Callable[[], None]
+    reporter: Reporter
+    explanation: str
+    """Why this engine and not the expected one. It is said only if the engine comes to run."""
 
     def write(self, lines: Iterable[object]) -> str:
         """A new scratch file that holds these lines."""
@@ -63,15 +64,16 @@ class Runner:
         self, argv: Sequence[str], variables: Mapping[str, str], doing: str, watch: process.Watcher | None = None
     ) -> process.Completed:
         """`doing` completes "uv failed while"."""
-        self.before_run()
-        done = process.run(argv, TIME_LIMIT, variables, self.cancel, watch)
+        if self.explanation:
+            self.reporter.notice(self.explanation)
+        done = process.run(argv, TIME_LIMIT, variables, watch)
         if done.code != 0:
             raise self._failure(done, doing)
         return done
 
     def output_of(self, argv: Sequence[str], variables: Mapping[str, str]) -> str:
         """For a command that is expected to fail."""
-        return process.run(argv, _PATIENCE, variables, self.cancel).text
+        return process.run(argv, _PATIENCE, variables).text
 
     def failed(self, doing: str, evidence: str, kind: type[InstallError] = InstallError) -> InstallError:
         other = "pip" if self.name == "uv" else "uv"

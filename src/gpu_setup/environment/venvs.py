@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from gpu_setup.environment import pythons
 from gpu_setup.environment.interpreter import Environment, describe, locate
 from gpu_setup.machine.host import user_variables
 from gpu_setup.model.errors import TargetError
+from gpu_setup.model.progress import Reporter
 from gpu_setup.recovery import disk, journal
 from gpu_setup.system import files, process
 
@@ -92,7 +93,7 @@ def _unmake(folder: Path, new_folders: Sequence[Path]) -> None:
 
 
 @contextlib.contextmanager
-def ready(given: Given, python: Given | None, before_making: Callable[[Path], None]) -> Iterator[Environment]:
+def ready(given: Given, python: Given | None, reporter: Reporter) -> Iterator[Environment]:
     """One that is made here goes again on a failure, unless anything has been put in its folder since."""
     folder = Path(given).expanduser().absolute()
     if environment := _existing(folder, python):
@@ -100,7 +101,7 @@ def ready(given: Given, python: Given | None, before_making: Callable[[Path], No
         return
     base = _base(python)
     new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
-    before_making(folder)
+    reporter.status(f"Making {folder}")
     try:
         environment = _make(folder, base, with_pip=True)
     except BaseException:

@@ -11,6 +11,7 @@ from gpu_setup.index.bundle import Manifest
 from gpu_setup.index.index import Index
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.model.errors import ResolutionError
+from gpu_setup.model.progress import Reporter
 from gpu_setup.net import hashes, links
 from gpu_setup.net.links import Link
 from gpu_setup.resolve.others.solver import fallback_index
@@ -61,14 +62,14 @@ def _torch_and_companions(resolution: Resolution, requirements: Requirements) ->
 
 
 def write_bundle(
-    folder: Path, resolution: Resolution, requirements: Requirements, index: Index, engine: Engine
+    folder: Path, resolution: Resolution, requirements: Requirements, index: Index, engine: Engine, reporter: Reporter
 ) -> Manifest:
     check_complete(resolution, requirements)
     python, files = resolution.target.python, _files(resolution)
     folder.mkdir(parents=True, exist_ok=True)
     if to_fetch := disk_space.check_for_download(index.store, files, folder):
-        index.store.reporter.step("Fetch", text.size(to_fetch))
-        index.store.reporter.status("Fetching", to_fetch)
+        reporter.step("Fetch", text.size(to_fetch))
+        reporter.status("Fetching", to_fetch)
     wheels = parallel(lambda link: _wheel(link, resolution, requirements, index, engine), files, 4)
     manifest = Manifest(
         torch=resolution.build.name,

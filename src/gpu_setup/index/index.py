@@ -14,7 +14,8 @@ from gpu_setup.index.sources import Source, SourceSettings
 from gpu_setup.index.vendors import is_vendors
 from gpu_setup.model import Python
 from gpu_setup.model.errors import NetworkError
-from gpu_setup.net.failures import CHECK_NETWORK, forbidden
+from gpu_setup.model.progress import Reporter
+from gpu_setup.net.failures import Outage, forbidden
 from gpu_setup.net.links import Link
 from gpu_setup.system import files
 
@@ -30,11 +31,16 @@ class Fault:
 
 class Index:
     def __init__(
-        self, settings: SourceSettings, store: Store, find_default: Callable[[], str | None], mirror: str | None = None
+        self,
+        settings: SourceSettings,
+        store: Store,
+        reporter: Reporter,
+        find_default: Callable[[], str | None],
+        mirror: str | None = None,
     ) -> None:
         """`find_default` gives the engine's default index. It runs a command, so it is called only when needed."""
         self.settings = settings
-        self.store = store
+        self.store, self._reporter = store, reporter
         self.listings = Listings(store.client)
         self.failures: list[str] = []
         """Why a source could not be read, once each."""
@@ -47,14 +53,14 @@ class Index:
         self._offered: dict[Link, None] = {}
         self._page_of = cache(self._write_page)
         if settings.lock:
-            self.listings.provide(self.user_sources()[0], lambda: self._links_of_lock)
+            self.listings.provide(self.user_sources()[0], lambda: list(self._links_of_lock))
 
     @property
     def default_url(self) -> str | None:
         return self.settings.index_url or self._public_default()
 
     def notice(self, message: str) -> None:
-        self.store.reporter.notice(message)
+        self._reporter.notice(message)
 
     def configured_sources(self) -> list[Source]:
         """Those of the user's pip and uv, find-links first."""
@@ -92,7 +98,7 @@ class Index:
                 raise  # the user named this source, and only the user can cure that
             if not source.publisher:
                 self.faults.setdefault(source.url, Fault(source, project, error))
-            self._note(error.message if error.fix == CHECK_NETWORK else str(error))
+            self._note(error.message if isinstance(error, Outage) else str(error))
             return []
 
     def listed(self, project: str, python: Python, wanted: SpecifierSet | None = None) -> list[Link]:

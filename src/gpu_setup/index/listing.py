@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
@@ -15,12 +15,10 @@ from gpu_setup.model.errors import NetworkError
 from gpu_setup.net.client import Client
 from gpu_setup.net.failures import host_of, http_error
 from gpu_setup.net.links import Link, from_path, local_path
-from gpu_setup.system.tasks import Task
 from gpu_setup.text import without_userinfo
 
 MAX_PAGE = 32 << 20
 PAGE_PATIENCE = 8.0
-FIRST_ANSWER = 9.0
 _LOGIN = re.compile(r"(?i)type=[\"']?password|\b(log|sign)[ -]?(in|on)\b|\bsso\b|authenticat")
 _ACCEPT = "text/html, application/vnd.pypi.simple.v1+html, application/vnd.pypi.simple.v1+json;q=0.5"
 
@@ -47,10 +45,11 @@ class Listings:
         self.down: dict[str, NetworkError] = {}
         self.login_pages: set[str] = set()
         self.mirror_links_to_vendor = False
-        self._links: dict[tuple[str, bool], Task[Offers | list[Link]]] = {}
+        self._provided: dict[str, Callable[[], list[Link]]] = {}
+        self._outcomes: dict[tuple[str, bool], Offers | list[Link] | NetworkError] = {}
+        self._locks: dict[tuple[str, bool], threading.Lock] = {}
         self._statuses: dict[str, int] = {}
         self._roots: set[str] = set()
-        self._lock = threading.Lock()
 
     def page(self, url: str) -> Page | None:
         """None when there is no such page; PyTorch's index says that with 403."""
@@ -62,11 +61,7 @@ class Listings:
         if host_of(url) in self.down:
             raise self.down[host_of(url)]
         try:
-            # Name resolution has no time limit, and the one on connecting starts anew for each of a host's addresses.
-            task = Task(lambda: self._fetch(url))
-            if not task.wait(FIRST_ANSWER) and host_of(url) not in self.client.answered:
-                raise NetworkError("unreachable", f"Cannot reach {host_of(url)}: it did not answer in time.")
-            return task.result()
+            return self._fetch(url)
         except NetworkError as error:
             if error.code == "unreachable":
                 self.down[host_of(url)] = error
@@ -103,16 +98,25 @@ class Listings:
             self.mirror_links_to_vendor = True
         return offers
 
-    def provide(self, source: Source, links: Callable[[], Sequence[Link]]) -> None:
+    def provide(self, source: Source, links: Callable[[], list[Link]]) -> None:
         """Gives a flat source these files, in place of whatever lies at its address."""
-        self._links[source.url, True] = Task(lambda: list(links()))
+        self._provided[source.url] = links
 
     def _read_once(self, listing: Source) -> Offers | list[Link]:
+        """A failure is remembered too."""
+        if listing.url in self._provided:
+            return self._provided[listing.url]()
         key = (listing.url, listing.flat)
-        with self._lock:
-            if key not in self._links:
-                self._links[key] = Task(lambda: self._read(listing))
-        return self._links[key].result()
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._outcomes:
+                try:
+                    self._outcomes[key] = self._read(listing)
+                except NetworkError as error:
+                    self._outcomes[key] = error
+        outcome = self._outcomes[key]
+        if isinstance(outcome, NetworkError):
+            raise outcome
+        return outcome
 
     def links(self, source: Source, project: str, python: Python, wanted: SpecifierSet | None = None) -> list[Link]:
         """The files of a project that this Python can install, best first.

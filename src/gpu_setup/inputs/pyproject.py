@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from gpu_setup.catalog.packages import name_of
 from gpu_setup.model.errors import InputError, UsageError
+from gpu_setup.model.fix import command
 from gpu_setup.system import files
 from gpu_setup.text import series
 
@@ -87,7 +88,8 @@ class Pyproject:
             )
         if not self.is_static:
             problem = "its dependencies are not listed under [project], so only a build can tell them"
-            raise self._invalid(problem, f"Install the project itself instead: gpu-setup install -e {self.path.parent}")
+            fix = "Install the project itself instead: " + command("install", "-e", str(self.path.parent))
+            raise self._invalid(problem, fix)
         own = self._list(self.table("project").get("dependencies", []), "project.dependencies")
         return [*self._expanded(own, set()), *self._of_extras(extras, set())]
 

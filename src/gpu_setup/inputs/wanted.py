@@ -22,6 +22,7 @@ from gpu_setup.inputs.settings import Configuration
 from gpu_setup.inputs.uv_sources import UvSources
 from gpu_setup.model import Python
 from gpu_setup.model.errors import InputError, ResolutionError, UsageError
+from gpu_setup.model.fix import command
 from gpu_setup.net.client import Client
 from gpu_setup.net.failures import http_error
 from gpu_setup.net.links import local_path
@@ -87,7 +88,9 @@ class _Collector:
         options, projects = self._options, []
         for file in _texts(options.requirements):
             if Path(file).name in ("setup.py", "setup.cfg"):
-                raise UsageError("usage", f"Only a build can read {file}.", f"gpu-setup install -e {Path(file).parent}")
+                raise UsageError(
+                    "usage", f"Only a build can read {file}.", command("install", "-e", str(Path(file).parent))
+                )
             if file.lower().endswith((".yml", ".yaml")):
                 fix = "Give its packages as arguments, or put them in a requirements.txt."
                 raise UsageError("usage", f"{file} is conda's kind of file, which neither pip nor uv reads.", fix)

@@ -65,12 +65,6 @@ def probe_system(host: Host) -> Machine:
     return replace(machine, evidence=tuple(tools.evidence))
 
 
-def glance(host: Host) -> Machine:
-    """On Linux, the cards on the bus, without waiting for any vendor's tool."""
-    tools = Tools(host)
-    return replace(_system(tools), gpus=tuple(pci.probe(tools)))
-
-
 def probe(host: Host) -> Machine:
     tools = Tools(host)
     machine = _system(tools)

@@ -5,6 +5,7 @@ import os
 import shutil
 
 from gpu_setup.model.codes import Code
+from gpu_setup.model.fix import Fix
 from gpu_setup.recovery import disk
 from gpu_setup.text import clean
 
@@ -17,7 +18,7 @@ class GpuSetupError(Exception):
     def __init__(self, code: Code, message: str, fix: str = "", evidence: str = "") -> None:
         self.code: Code = code
         self.message = clean(message)
-        self.fix = clean(fix)
+        self.fix: str = Fix(fix)
         self.evidence = clean(evidence)
         super().__init__(code, self.message, self.fix, self.evidence)
 

@@ -32,7 +32,3 @@ class Reporter:
 
     def status(self, message: str, bytes_to_fetch: int = 0) -> None:
         self.emit(Event("detail", message, total=bytes_to_fetch, is_status=True))
-
-    def close(self) -> None:
-        """Background threads may outlive the call; the caller hears no more of them."""
-        self._progress = None

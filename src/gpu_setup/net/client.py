@@ -1,26 +1,22 @@
 """HTTP with retries, the user's certificates and proxy, and credentials that stay with their host."""
 
 import email.utils
-import importlib
 import logging
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote, urlsplit
 
 from gpu_setup.model.errors import NetworkError
-from gpu_setup.net.failures import cancelled, host_of, is_dropped_connection, is_untrusted_certificate, unreachable
-from gpu_setup.system.tasks import Task
+from gpu_setup.net.failures import host_of, is_dropped_connection, is_untrusted_certificate, unreachable
+from gpu_setup.system import tasks
 from gpu_setup.text import clean, without_userinfo
 
 if TYPE_CHECKING:
     import requests
-
-    from gpu_setup.net.adapter import Session
 
 CONNECT_TIMEOUT = 4.0
 STALL_TIMEOUT = 15.0
@@ -28,7 +24,6 @@ MAX_PAUSE = 60.0
 TIME_LIMIT = 60.0
 """For the head of a response, and for the body of a page."""
 ATTEMPTS = 5
-T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
@@ -43,21 +38,8 @@ class Access:
     """Whether to check certificates against the operating system's store."""
 
 
-def load_meanwhile() -> None:
-    """For a run that will probably need the network, and first waits for a few commands."""
-    Task(lambda: importlib.import_module("gpu_setup.index.adapter"))
-
-
 def _origin(url: str) -> tuple[str, str]:
     return urlsplit(url).scheme, host_of(url).lower()
-
-
-def _in_time(work: Callable[[], T], late: Exception, at_least: float = 0) -> T:
-    """A socket's time-out starts anew with each byte, so a server that drips is waited for on another thread."""
-    task = Task(work)
-    if not task.wait(max(TIME_LIMIT, at_least)):
-        raise late
-    return task.result()
 
 
 def backoff(failures: int) -> float:
@@ -84,15 +66,12 @@ def _log_response(response: "requests.Response", **_: object) -> None:
 
 
 class Client:
-    def __init__(self, access: Access, cancel: threading.Event | None = None) -> None:
+    def __init__(self, access: Access) -> None:
         self.access = access
-        self.cancel = cancel or threading.Event()
         self.system_trust = access.system_trust
         """Whether a server's certificate needed the operating system's store."""
-        self.answered: set[str] = set()
-        """Hosts that have sent any response."""
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
-        self._sessions: dict[bool, Session] = {}
+        self._sessions: dict[bool, requests.Session] = {}
         self._lock = threading.Lock()
 
     def learn(self, urls: Iterable[str]) -> None:
@@ -109,26 +88,14 @@ class Client:
             return url
         return url.replace("://", "://{}:{}@".format(*(quote(part, safe="") for part in login)), 1)
 
-    def pause(self, seconds: float) -> None:
-        if self.cancel.wait(seconds):
-            raise cancelled()
+    def _session(self) -> "requests.Session":
+        import requests  # 0.1 s that a run without network does not pay
 
-    def prepare_for_https(self) -> Task[None]:
-        """Reads the CA file in the background. A failure shows again with the first request.
-
-        Wait for the task before the process exits, since OpenSSL frees its state then.
-        """
-        return Task(lambda: self._session().read_certificates(self.access.cert))
-
-    def _session(self) -> "Session":
-        from gpu_setup.net.adapter import (
-            Adapter,
-            Session,  # 0.1 s that a run without network does not pay
-        )
+        from gpu_setup.net.adapter import Adapter
 
         with self._lock:
             if self.system_trust not in self._sessions:
-                session = self._sessions[self.system_trust] = Session()
+                session = self._sessions[self.system_trust] = requests.Session()
                 # One of PyTorch's hosts is reported to refuse Python's default agent.
                 session.headers["User-Agent"] = "gpu-setup"
                 session.hooks["response"].append(_log_response)
@@ -170,22 +137,21 @@ class Client:
                 _log.debug("%s %s: %s", method, clean(url), type(error).__name__)
                 if is_last or not is_dropped_connection(error):
                     raise unreachable(url, error) from None
-                self.pause(backoff(failures))
+                tasks.pause(backoff(failures))
                 continue
-            self.answered.add(host_of(url))
             if is_last or not _is_worth_retrying(response):
                 break
             response.close()
-            self.pause(min(MAX_PAUSE, max(backoff(failures), _retry_after(response.headers.get("Retry-After", "")))))
+            tasks.pause(min(MAX_PAUSE, max(backoff(failures), _retry_after(response.headers.get("Retry-After", "")))))
         return response
 
     def _send(
         self, method: str, url: str, headers: dict[str, str] | None, patience: float | None
     ) -> "requests.Response":
         had_system_trust = self.system_trust
-        send = partial(self._session().request, method, url, headers=headers, **self._options(url, patience))
         try:
-            return _in_time(send, TimeoutError(), self.access.timeout or 0)
+            with tasks.time_limit(max(TIME_LIMIT, self.access.timeout or 0), TimeoutError()):
+                return self._session().request(method, url, headers=headers, **self._options(url, patience))
         except OSError as error:
             if had_system_trust or not is_untrusted_certificate(error):
                 raise
@@ -199,18 +165,13 @@ class Client:
         """The whole body, refused past `limit` bytes or TIME_LIMIT."""
         message = f"{response.url} sends more than {limit >> 20} MiB, or takes over {TIME_LIMIT:.0f} s."
         too_much = NetworkError("page-too-large", message, "Check that the address is a package index.")
-        deadline = time.monotonic() + TIME_LIMIT
-
-        def receive() -> bytes:
-            body = bytearray()
-            with response:
+        body = bytearray()
+        try:
+            with response, tasks.time_limit(TIME_LIMIT, too_much):
                 for block in response.iter_content(1 << 16):
                     body += block
-                    if len(body) > limit or time.monotonic() > deadline:
+                    if len(body) > limit:
                         raise too_much
-            return bytes(body)
-
-        try:
-            return _in_time(receive, too_much)
         except OSError as error:
             raise unreachable(response.url, error) from None
+        return bytes(body)

@@ -8,13 +8,16 @@ from urllib.parse import urlsplit
 from gpu_setup.model.errors import NetworkError
 from gpu_setup.text import without_userinfo
 
-CHECK_NETWORK = "Check the network and proxy, then run the command again."
 _OTHER_NAME = (62, 64)  # OpenSSL's codes for a host name and for an IP address that do not match
 _NO_ROUTE = (errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
 def host_of(url: str) -> str:
     return urlsplit(without_userinfo(url)).netloc or url
+
+
+class Outage(NetworkError):
+    """A host cannot be reached, and nothing points to a cause of its own, such as a certificate."""
 
 
 class BadCaFile(ValueError):
@@ -56,36 +59,39 @@ def _is_refused(error: BaseException) -> bool:
     return no_route or _caused_by(error, ConnectionRefusedError)
 
 
-def unreachable(url: str, error: BaseException) -> NetworkError:
+def _of_certificates(error: BaseException) -> tuple[str, str] | None:
+    """The cause and the fix."""
+    if isinstance(error, BadCaFile):
+        fix = "Name another in PIP_CERT; `openssl x509 -inform der -in FILE -out ca.pem` converts a binary one."
+        return str(error), fix
+    if any(getattr(cause, "verify_code", None) in _OTHER_NAME for cause in _chain(error)):
+        return "its certificate is for another name", "Use the address that the certificate names."
+    if is_untrusted_certificate(error):
+        return "its certificate is not trusted", "Point PIP_CERT or SSL_CERT_FILE at your organisation's CA file."
+    if type(error) is OSError and not _is_refused(error):  # requests' own, for a certificate file that is not there
+        fix = "Correct the path in PIP_CERT, PIP_CLIENT_CERT, REQUESTS_CA_BUNDLE or SSL_CERT_FILE."
+        return str(error).rstrip("."), fix
+    return None
+
+
+def _cause_of_outage(error: BaseException) -> str:
     from requests.exceptions import ProxyError
 
-    fix = CHECK_NETWORK
-    if isinstance(error, BadCaFile):
-        cause = str(error)
-        fix = "Name another in PIP_CERT; `openssl x509 -inform der -in FILE -out ca.pem` converts a binary one."
-    elif any(getattr(cause, "verify_code", None) in _OTHER_NAME for cause in _chain(error)):
-        cause, fix = "its certificate is for another name", "Use the address that the certificate names."
-    elif is_untrusted_certificate(error):
-        cause = "its certificate is not trusted"
-        fix = "Point PIP_CERT or SSL_CERT_FILE at your organisation's CA file."
-    elif isinstance(error, ProxyError):
-        cause = "the proxy did not let the request through"
-    elif _caused_by(error, socket.gaierror):
-        cause = "its name does not resolve"
-    elif _caused_by(error, TimeoutError):
-        cause = "it did not answer in time"
-    elif _is_refused(error):
-        cause = "no connection could be made"
-    elif type(error) is OSError:  # requests' own, for a certificate file that is not there
-        cause = str(error).rstrip(".")
-        fix = "Correct the path in PIP_CERT, PIP_CLIENT_CERT, REQUESTS_CA_BUNDLE or SSL_CERT_FILE."
-    else:
-        cause = f"the connection failed ({type(error).__name__})"
-    return NetworkError("unreachable", f"Cannot reach {host_of(url)}: {cause}.", fix)
+    if isinstance(error, ProxyError):
+        return "the proxy did not let the request through"
+    if _caused_by(error, socket.gaierror):
+        return "its name does not resolve"
+    if _caused_by(error, TimeoutError):
+        return "it did not answer in time"
+    return "no connection could be made" if _is_refused(error) else f"the connection failed ({type(error).__name__})"
 
 
-def cancelled() -> NetworkError:
-    return NetworkError("cancelled", "The download was cancelled.")
+def unreachable(url: str, error: BaseException) -> NetworkError:
+    if found := _of_certificates(error):
+        cause, fix = found
+        return NetworkError("unreachable", f"Cannot reach {host_of(url)}: {cause}.", fix)
+    message = f"Cannot reach {host_of(url)}: {_cause_of_outage(error)}."
+    return Outage("unreachable", message, "Check the network and proxy, then run the command again.")
 
 
 def http_error(url: str, status: int, *, had_login: bool = False) -> NetworkError:

@@ -1,12 +1,12 @@
 """Opens a wheel on a server by HTTP Range, fetching only its directory and the members read."""
 
 import io
-import re
 import zipfile
 
 from gpu_setup.model.errors import NetworkError
 from gpu_setup.net.client import ATTEMPTS, Client, backoff
-from gpu_setup.net.transfer import RAW, Remote
+from gpu_setup.net.transfer import RAW, Remote, is_range_from
+from gpu_setup.system import tasks
 
 MAX_READ = 32 << 20
 _AHEAD = 8 << 10
@@ -18,7 +18,7 @@ class NoRange(Exception):
 
 def fetch(client: Client, url: str, start: int, end: int, failures: int = 0) -> bytes:
     response = client.open(url, RAW | {"Range": f"bytes={start}-{end - 1}"})
-    if response.status_code != 206 or not re.match(f"bytes {start}-", response.headers.get("Content-Range", "")):
+    if not is_range_from(response, start):
         response.close()
         raise NoRange
     try:
@@ -26,7 +26,7 @@ def fetch(client: Client, url: str, start: int, end: int, failures: int = 0) -> 
     except NetworkError as error:
         if error.code != "unreachable" or failures + 1 == ATTEMPTS:
             raise
-    client.pause(backoff(failures))
+    tasks.pause(backoff(failures))
     return fetch(client, url, start, end, failures + 1)
 
 

@@ -147,7 +147,7 @@ def _why_replaced(current: Assessment, build: Build) -> tuple[str, str]:
     if isinstance(current, Replace) and current.reason in ("damaged", "fails-to-run"):
         return "it is damaged", ""
     if obstacle := obstacle_to_trying(inputs.constraints()):
-        return f"it seems not to suit this GPU, and could not be tried: {obstacle.message[:-1]}", f"{obstacle.fix}\n"
+        return f"it seems not to suit this GPU, and could not be tried: {obstacle.message[:-1]}", obstacle.fix + "\n"
     return "it does not compute on this GPU", ""
 
 
@@ -160,7 +160,7 @@ def _check_foreign(current: Assessment, inventory: Inventory, request: Request) 
         return
     problem, to_keep = _why_replaced(current, build)
     message = f"torch {build.label} is not a build of PyTorch's or AMD's, so it could not be put back; but {problem}."
-    raise TargetError("torch-foreign", message, f"{to_keep}To replace it all the same, add: --upgrade torch")
+    raise TargetError("torch-foreign", message, to_keep + "To replace it all the same, add: --upgrade torch")
 
 
 def check_replaceable(current: Assessment, inventory: Inventory, request: Request) -> None:

@@ -9,7 +9,7 @@ from gpu_setup.hardware import names
 from gpu_setup.inputs.options import Options
 from gpu_setup.machine import machine_file
 from gpu_setup.machine.host import Host
-from gpu_setup.machine.probe import glance, probe, probe_system
+from gpu_setup.machine.probe import probe, probe_system
 from gpu_setup.model import Backend, Gpu, Machine, Python
 from gpu_setup.model.build import backend_for, backend_of
 from gpu_setup.model.errors import UsageError
@@ -114,13 +114,6 @@ def find_target(options: Options, environment: Environment, host: Host) -> Targe
     if machine.declared and options.require_gpu:
         return replace(target, local_machine=probe(host))
     return target
-
-
-def expected_target(options: Options, environment: Environment, host: Host) -> Target | None:
-    """What `find_target` will probably answer, for the time that nvidia-smi takes. Its Python is certain."""
-    if host.os != "linux" or options.declared or options.platform:
-        return None
-    return _target(options, glance(host), environment.python, environment.python)
 
 
 def find_described_target(options: Options, environment: Environment, host: Host) -> Target:

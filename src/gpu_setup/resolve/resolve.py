@@ -14,6 +14,7 @@ from gpu_setup.index.index import Index
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
 from gpu_setup.model.errors import GpuSetupError, ResolutionError
+from gpu_setup.model.progress import Reporter
 from gpu_setup.planning import resolver_input
 from gpu_setup.planning.assess import Assessment, Keep, check_replaceable
 from gpu_setup.planning.resolver_input import ResolverInput
@@ -126,15 +127,17 @@ def _note_ignored_pins(resolution: Resolution, solver: Solver) -> None:
         solver.index.notice(f"Ignoring {len(ignored)} pin(s) such as {ignored[0].text}: {reason}.")
 
 
-def resolve(request: Request, current: Assessment, index: Index, engine: Engine, host: Host) -> Resolution:
-    index.store.reporter.status("Resolving")
+def resolve(
+    request: Request, current: Assessment, index: Index, engine: Engine, host: Host, reporter: Reporter
+) -> Resolution:
+    reporter.status("Resolving")
     hash_mode.check_before_resolving(request)
     plain = _solver(current.inputs, index, engine)
     examiner = Examiner(plain, current.inputs.survey, Compilers(host))
 
     def resolve_with(compromises: Sequence[Compromise]) -> tuple[Resolution, Solver]:
         inputs = current.inputs.making(compromises)
-        solver = replace(plain, requirements=inputs.requirements, on_preresolved=examiner.read_ahead)
+        solver = replace(plain, requirements=inputs.requirements)
         return _with_torch(request, replace(current, inputs=inputs), solver), solver
 
     try:
@@ -142,7 +145,6 @@ def resolve(request: Request, current: Assessment, index: Index, engine: Engine,
             request, resolve_with, examiner, Makers(request, plain), lambda: _allowed_changes(current)
         ).best()
     except GpuSetupError as error:
-        examiner.wait()  # it writes to the engine's folder, which is about to go
         if error.code == "no-source":
             plain.guard.raise_if_stopped()
         lock_refusal.check_fits(error, request, current.inputs)
@@ -150,12 +152,13 @@ def resolve(request: Request, current: Assessment, index: Index, engine: Engine,
     resolution = hash_mode.with_vouched_files(replace(resolution, files=examiner.files(resolution)), plain)
     hash_mode.check(resolution, request, plain)
     resolution = held_back.named(resolution, examiner)
-    resolution = reuse.marked(resolution, examiner.survey.inventory if examiner.survey else None, request, index.store)
+    if examiner.survey:
+        resolution = reuse.marked(resolution, examiner.survey.inventory, request, index.store, reporter)
     if _takes_from_users_indexes(resolution):
         plain.guard.raise_if_stopped()
     _note_ignored_pins(resolution, plain)
     if index.stop:
-        index.notice(f"{index.stop.message} This run needs no index.")
+        reporter.notice(f"{index.stop.message} This run needs no index.")
     return resolution
 
 

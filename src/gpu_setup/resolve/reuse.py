@@ -12,6 +12,7 @@ from gpu_setup.environment.distributions import Distribution, RecordEntry
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.request import Request
 from gpu_setup.model.errors import NetworkError
+from gpu_setup.model.progress import Reporter
 from gpu_setup.net.download import BAD_ZIP
 from gpu_setup.net.links import Link
 from gpu_setup.net.remote_zip import NoRange
@@ -83,10 +84,10 @@ def _whole(packages: list[Distribution]) -> set[str]:
     return {package.name for package in packages} - changed
 
 
-def marked(resolution: Resolution, inventory: Inventory | None, request: Request, store: Store) -> Resolution:
+def marked(
+    resolution: Resolution, inventory: Inventory, request: Request, store: Store, reporter: Reporter
+) -> Resolution:
     """The resolution with those of its build's packages marked that can stay. --reinstall never spares torch."""
-    if inventory is None:
-        return resolution
 
     def candidate(link: Link) -> Distribution | None:
         package = _installed_as(link, inventory)
@@ -97,7 +98,7 @@ def marked(resolution: Resolution, inventory: Inventory | None, request: Request
     links = [package.link for package in resolution.build_packages.values()]
     candidates = list(filter(None, parallel(candidate, links)))
     if candidates:
-        store.reporter.status("Checking what is installed already")
+        reporter.status("Checking what is installed already")
     whole = _whole(candidates)
     if whole == resolution.build_packages.keys():  # torch is replaced for a reason that its files do not show
         whole -= set(TORCH_AND_COMPANIONS)

@@ -1,8 +1,7 @@
-"""Halves torch's first import by compiling what it loads on spare cores. A failure here costs only time."""
+"""Halves torch's first import by compiling what it loads beforehand, once. A failure here costs only time."""
 
 import contextlib
 import os
-import threading
 import zipfile
 from pathlib import Path
 
@@ -12,69 +11,49 @@ from gpu_setup.environment.interpreter import Environment
 from gpu_setup.net.download import BAD_ZIP
 from gpu_setup.recovery import disk
 from gpu_setup.system import process
-from gpu_setup.system.tasks import Task, cores, parallel
+from gpu_setup.system.tasks import cores, parallel
 
 _MOST_PROCESSES = 6
 
 
-class Precompiler:
-    """Does nothing unless it is started."""
-
-    def __init__(self, environment: Environment, cancel: threading.Event) -> None:
-        self._environment, self._cancel = environment, cancel
-        self._tasks: list[Task[object]] = []
-        self._is_cached = False
-        self._compiling: Task[list[str]] | None = None
-
-    def start(self, site: Path, cache_entry: Path) -> None:
-        """For the sources below `site`, which are only read. `cache_entry` is their wheel's."""
-        self._site, self._archive = site, cache_entry / self._environment.cache_tag
-        self._is_cached = zipfile.is_zipfile(self._archive)
-        if not self._is_cached:
-            self._compiling = Task(lambda: self._compile(site))
-            self._tasks.append(Task(self._compiling.wait))
-
-    def keep(self) -> None:
-        """Lets the result into the cache, now that the sources have passed their hash."""
-        if compiling := self._compiling:
-            self._tasks.append(Task(lambda: self._save(compiling.result())))
-
-    def _compile(self, site: Path) -> list[str]:
-        """Returns the modules' paths; none unless all went well."""
-        count = min(max(cores() - 1, 1), _MOST_PROCESSES)
-        argv = child.command(
-            self._environment.executable, "-I", "-S", child.script("precompile"), str(site), str(count)
-        )
-        runs = parallel(lambda share: process.run([*argv, str(share)], 300, cancel=self._cancel), range(count))
-        return [path for run in runs for path in run.out.split()] if all(run.code == 0 for run in runs) else []
-
-    def _save(self, paths: list[str]) -> None:
-        if not paths:
-            return
-        draft = self._archive.with_name(f"{self._archive.name}.{os.getpid()}")
-        try:
-            with zipfile.ZipFile(draft, "w") as archive:
-                for path in paths:
-                    content = Path(bytecode_path(str(self._site), path, self._environment.cache_tag)).read_bytes()
-                    archive.writestr(path, content[HEADER:])
-                archive.comment = content[:4]
-            disk.replace(draft, self._archive)
-        finally:
-            draft.unlink(missing_ok=True)
-
-    def place_cached(self) -> None:
-        """In the order of the import, which this outruns even if the two begin together."""
-        if self._is_cached:
-            with contextlib.suppress(OSError, *BAD_ZIP), zipfile.ZipFile(self._archive) as archive:
-                for name in reversed(archive.namelist()):
-                    place(str(self._site), name, archive.read(name), archive.comment, self._environment.cache_tag)
-
-    def wait(self) -> None:
-        for task in self._tasks:
-            task.wait()
+def _compile(site: Path, environment: Environment) -> list[str]:
+    """Returns the modules' paths; none unless all went well."""
+    count = min(cores(), _MOST_PROCESSES)
+    argv = child.command(environment.executable, "-I", "-S", child.script("precompile"), str(site), str(count))
+    runs = parallel(lambda share: process.run([*argv, str(share)], 300), range(count))
+    return [path for run in runs for path in run.out.split()] if all(run.code == 0 for run in runs) else []
 
 
-def compile_all(site: Path, environment: Environment, cancel: threading.Event) -> None:
+def _save(site: Path, paths: list[str], kept: Path, cache_tag: str) -> None:
+    draft = kept.with_name(f"{kept.name}.{os.getpid()}")
+    try:
+        with zipfile.ZipFile(draft, "w") as archive:
+            for path in paths:
+                content = Path(bytecode_path(str(site), path, cache_tag)).read_bytes()
+                archive.writestr(path, content[HEADER:])
+            archive.comment = content[:4]
+        disk.replace(draft, kept)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _restore(site: Path, kept: Path, cache_tag: str) -> None:
+    with zipfile.ZipFile(kept) as archive:
+        for name in archive.namelist():
+            place(str(site), name, archive.read(name), archive.comment, cache_tag)
+
+
+def prepare_torch(site: Path, cache_entry: Path, environment: Environment) -> None:
+    """For the torch below `site`. `cache_entry` is its wheel's."""
+    kept = cache_entry / environment.cache_tag
+    with contextlib.suppress(OSError, *BAD_ZIP):
+        if zipfile.is_zipfile(kept):
+            _restore(site, kept, environment.cache_tag)
+        elif paths := _compile(site, environment):
+            _save(site, paths, kept, environment.cache_tag)
+
+
+def compile_all(site: Path, environment: Environment) -> None:
     """What UV_COMPILE_BYTECODE asks for. Some of torch's files are not meant to compile."""
     argv = child.command(environment.executable, "-I", "-m", "compileall", "-qq", "-j", str(cores()), str(site))
-    process.run(argv, 1800, cancel=cancel)
+    process.run(argv, 1800)

@@ -1,15 +1,14 @@
 """Installs everything new into a folder beside the environment, where it can be checked before anything old goes."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from gpu_setup import text
 from gpu_setup.building.builder import SourceBuilder
 from gpu_setup.catalog.packages import name_of
 from gpu_setup.changes.changes import Changes
+from gpu_setup.changes.leaving import names_leaving
 from gpu_setup.engines import prefix
 from gpu_setup.engines.base import Engine, ExactRequirement, is_unexplained
 from gpu_setup.environment.distributions import Distribution
@@ -18,30 +17,29 @@ from gpu_setup.environment.inventory import Inventory
 from gpu_setup.index.index import Index
 from gpu_setup.index.sources import SourceSettings
 from gpu_setup.model.errors import GpuSetupError, InputError, InstallError
+from gpu_setup.model.progress import Reporter
 from gpu_setup.pin import hook
-from gpu_setup.staging import disk_space, linked_files, sharing
-from gpu_setup.staging.bytecode import Precompiler, compile_all
-from gpu_setup.staging.unpack import Unpacker, allowance_for
-from gpu_setup.system import files
-from gpu_setup.system.tasks import Task
+from gpu_setup.staging import disk_space, sharing
+from gpu_setup.staging.bytecode import compile_all
+from gpu_setup.staging.linked_files import LinkedFiles, link_staying_files
+from gpu_setup.staging.unpack import Unpacker
+from gpu_setup.system.tasks import together
 
 
 @dataclass(frozen=True)
 class Stage:
-    """When it is handed out, torch can be imported from it. It is whole only once `completion` has its result."""
-
     prefix: Path
-    completion: Task[list[Distribution]] = field(default_factory=lambda: Task(list))
-    linked: linked_files.LinkedFiles = linked_files.LinkedFiles()
-    precompiler: Precompiler | None = None
-    """It may still be adding bytecode."""
+    packages: tuple[Distribution, ...] = ()
+    linked: LinkedFiles = LinkedFiles()
+    """Installed files that stay, and that the stage only shows."""
 
     @property
     def site(self) -> Path:
         return prefix.site(self.prefix)
 
-    def packages(self) -> list[Distribution]:
-        return self.completion.result()
+
+def as_it_will_be(stage: Stage, changes: Changes, inventory: Inventory) -> Inventory:
+    return Inventory(inventory.environment, stage.site, names_leaving(changes, inventory, stage.packages))
 
 
 def _url_dependencies(packages: list[Distribution], platform: Mapping[str, str]) -> dict[str, ExactRequirement]:
@@ -81,8 +79,7 @@ def _through_engines_cache(
         if sources.no_cache or not (is_unexplained(failure) or failure.code == "hash-mismatch"):
             raise
         return None
-    with files.MANY_SMALL:
-        is_spoiled = engine.name == "uv" and any(map(sharing.is_spoiled, prefix.packages(folder)))
+    is_spoiled = engine.name == "uv" and any(map(sharing.is_spoiled, prefix.packages(folder)))
     return None if is_spoiled else folder
 
 
@@ -91,8 +88,7 @@ def _unshared_others(changes: Changes, environment: Environment, engine: Engine,
     folder = _through_engines_cache(changes, environment, engine, sources)
     folder = folder or _install_others(changes, environment, engine, replace(sources, no_cache=True))
     if engine.name == "uv":
-        with files.MANY_SMALL:
-            sharing.give_own_modes(folder)
+        sharing.give_own_modes(folder)
     return folder
 
 
@@ -110,61 +106,36 @@ def _check_complete(folder: Path, changes: Changes, engine: Engine) -> None:
         raise InstallError("install-incomplete", message, fix)
 
 
-def _complete(
-    folder: Path, late: list[Path], changes: Changes, environment: Environment, index: Index, engine: Engine
-) -> list[Distribution]:
-    for other in late:
+def _fetched(changes: Changes, environment: Environment, index: Index, engine: Engine, reporter: Reporter) -> Path:
+    """One prefix with our wheels and the engine's packages, which arrive side by side."""
+    to_fetch = disk_space.check_for_install(index.store, changes.wheels, engine.work, may_link=changes.may_link)
+    reporter.status("Fetching and unpacking" if to_fetch else "Installing", to_fetch)
+
+    def own_wheels() -> list[Path]:
+        folders = Unpacker(changes, environment, index.store, reporter).run()
+        reporter.status("Installing")
+        return folders
+
+    sources = index.engine_settings(changes.fallback_index)
+    own, of_engine = together(own_wheels, lambda: _unshared_others(changes, environment, engine, sources))
+    folder, *rest = own or [prefix.create_with_site(environment)]
+    for other in (*rest, of_engine):
         prefix.merge(other, folder)
-    if changes.wheels and environment.variables.get("UV_COMPILE_BYTECODE") in ("1", "true"):
-        compile_all(prefix.site(folder), environment, index.store.client.cancel)
+    return folder
+
+
+def stage_changes(changes: Changes, inventory: Inventory, index: Index, engine: Engine, reporter: Reporter) -> Stage:
+    environment = inventory.environment
+    folder = _fetched(changes, environment, index, engine, reporter)
     _check_complete(folder, changes, engine)
+    if changes.wheels and environment.variables.get("UV_COMPILE_BYTECODE") in ("1", "true"):
+        compile_all(prefix.site(folder), environment)
+    linked = link_staying_files(changes, inventory, folder)
+    for project, source in changes.hooks.items() if changes.alters_packages else ():
+        hook.write(project, source, prefix.site(folder))
+    sources = index.engine_settings(changes.fallback_index)
     for build in changes.source_builds:
-        SourceBuilder(folder, environment, engine, index.engine_settings(changes.fallback_index), index.store).add(
-            build
-        )
+        SourceBuilder(folder, environment, engine, sources, index.store.cache, reporter).add(build)
     if changes.requires_hashes:
         _check_nothing_unhashed(folder, changes)
-    packages = prefix.packages(folder)
-    for package in packages:
-        _ = package.record  # the swap needs these, and now is the time to spare, while torch is imported
-    return packages
-
-
-@contextlib.contextmanager
-def stage_changes(changes: Changes, inventory: Inventory, index: Index, engine: Engine) -> Iterator[Stage]:
-    """Nothing still writes to the stage once the block has ended."""
-    environment, store, cancel = inventory.environment, index.store, index.store.client.cancel
-    to_fetch = disk_space.check_for_install(store, changes.wheels, engine.work, may_link=changes.may_link)
-    store.reporter.status("Fetching and unpacking" if to_fetch else "Installing", to_fetch)
-    precompiler = Precompiler(environment, cancel)
-    own = Unpacker(changes, environment, store, precompiler, allowance_for(changes, environment, store)).start()
-    others = Task(lambda: _unshared_others(changes, environment, engine, index.engine_settings(changes.fallback_index)))
-    running: list[Task[Any]] = [own.task, others]
-    try:
-        folder, *early = own.early() or [prefix.create_with_site(environment)]
-        if own.task.wait(0):
-            store.reporter.status("Installing")
-        merged = [*early, others.result()]
-        for other in merged:
-            prefix.merge(other, folder)
-        running.append(Task(lambda: prefix.clear_away(merged)))
-        linked = linked_files.link_staying_files(changes, inventory, folder)
-        for project, source in changes.hooks.items() if changes.alters_packages else ():
-            hook.write(project, source, prefix.site(folder))
-
-        def complete() -> list[Distribution]:
-            precompiler.place_cached()
-            return _complete(folder, own.late(), changes, environment, index, engine)
-
-        completion = Task(complete)
-        running.append(completion)
-        if changes.source_builds or not changes.precompile:
-            completion.result()
-        yield Stage(folder, completion, linked, precompiler)
-    except BaseException:
-        cancel.set()
-        raise
-    finally:
-        for task in running:
-            task.wait()
-        precompiler.wait()
+    return Stage(folder, tuple(prefix.packages(folder)), linked)

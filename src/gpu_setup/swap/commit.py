@@ -17,10 +17,6 @@ from gpu_setup.staging.stage import Stage
 from gpu_setup.swap import moves
 
 
-def as_it_will_be(stage: Stage, changes: Changes, inventory: Inventory) -> Inventory:
-    return Inventory(inventory.environment, stage.site, names_leaving(changes, inventory, stage.packages()))
-
-
 def _destination(staged: Path, site: Path, environment: Environment) -> Path:
     """Where a file that was staged outside site-packages belongs."""
     first, *rest = Path(os.path.relpath(staged, prefix.root(site))).parts
@@ -66,7 +62,7 @@ def commit(stage: Stage, changes: Changes, files: Mapping[Path, bytes | None], i
     """
     if not (changes.alters_packages or files):
         return ()
-    environment, arriving = inventory.environment, stage.packages()
+    environment, arriving = inventory.environment, stage.packages
     names = names_leaving(changes, inventory, arriving)
     ours = [package for package in inventory.distributions if inventory.is_own(package)]
     leaving = [package for package in ours if package.name in names]
@@ -76,8 +72,6 @@ def commit(stage: Stage, changes: Changes, files: Mapping[Path, bytes | None], i
     for package in arriving:
         outside_site |= _relocate(package, environment)
     outside_site |= _stage_files(files, stage)
-    if stage.precompiler:
-        stage.precompiler.wait()
     stage.linked.remove()
     journal.commit(str(environment.home), moves.plan(environment, stage.site, outside_site, leaving, staying))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpu_setup.environment import state
 from gpu_setup.environment.interpreter import Environment, check_changeable
 from gpu_setup.model.errors import InstallError
+from gpu_setup.model.fix import command
 from gpu_setup.model.progress import Reporter
 from gpu_setup.pin import pin
 from gpu_setup.recovery import folder_lock, journal
@@ -35,7 +36,7 @@ def exclusive(environment: Environment, reporter: Reporter) -> Iterator[None]:
         try:
             _recover(environment, reporter)
         except journal.UnreadableJournal as error:
-            fix = f"Upgrade gpu-setup; or delete {home} and run `gpu-setup install --reinstall`."
+            fix = f"Upgrade gpu-setup; or delete {home} and run: " + command("install", "--reinstall")
             raise InstallError("interrupted-install", f"An earlier install cannot be undone: {error}.", fix) from None
         try:
             files.folder(environment.work)

@@ -18,8 +18,6 @@ from gpu_setup.model.errors import InputError
 from gpu_setup.recovery import disk
 
 MAX_TEXT = 8 << 20
-MANY_SMALL = threading.Lock()
-"""Two threads on small files spend their time handing each other the GIL, and are slower than one."""
 FileKind = Literal["requirements", "machine", "config", "bundle"]
 _CODES: dict[FileKind, tuple[Code, Code]] = {
     "requirements": ("requirements-invalid", "requirements-unreadable"),
@@ -171,16 +169,6 @@ def link(source: str | Path, target: str | Path) -> bool:
     except OSError:
         return False
     return True
-
-
-def can_link(source: Path, target: Path) -> bool:
-    """Between two folders. Only a try tells: two mounts of one disk take no links from each other."""
-    try:
-        with scratch(source) as here, scratch(target) as there:
-            (here / "probe").touch()
-            return link(here / "probe", there / "probe")
-    except OSError:
-        return False
 
 
 def sha256(path: Path) -> str:

@@ -6,21 +6,18 @@ import os
 import shutil
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Literal
 
 from gpu_setup import text
-from gpu_setup.system import win32
+from gpu_setup.system import tasks, win32
 
 MAX_OUTPUT = 8 << 20
-StopReason = Literal["timeout", "overflow", "cancelled", "unstartable"]
+StopReason = Literal["timeout", "overflow", "unstartable"]
 Watcher = Callable[[str], None]
 """Is told the end of a running command's output every second. Such a command may print without limit."""
-Gate = Callable[[float], bool]
-"""Waits up to so many seconds for an event. The command's input ends with that, and only then does its time count."""
 _WATCHED_TAIL = 4 << 10
 _SIGNALS = {number.value: number.name for number in signal.Signals if number}  # Windows' CTRL_C_EVENT is 0
 _log = logging.getLogger(__name__)
@@ -69,13 +66,13 @@ def _program(name: str) -> str:
 
 
 class _Capture:
-    """Reads one of a child's streams in the background, up to just past the limit."""
+    """Reads one of a child's streams, up to just past the limit."""
 
     def __init__(self, stream: IO[bytes] | None, *, drops_start: bool) -> None:
+        assert stream is not None
         self._data = bytearray()
         self._drops_start = drops_start
-        self.thread = threading.Thread(target=self._read, args=(stream,), daemon=True)
-        self.thread.start()
+        self.reading = tasks.Task(lambda: self._read(stream))
 
     def _read(self, stream: IO[bytes]) -> None:
         with stream:
@@ -97,42 +94,25 @@ class _Capture:
         return bytes(self._data).decode("utf-8", "replace").replace("\r\n", "\n")
 
 
-def _wait(
-    child: subprocess.Popen[bytes],
-    out: _Capture,
-    err: _Capture,
-    timeout: float,
-    cancel: threading.Event | None,
-    watch: Watcher | None,
-    gate: Gate | None,
-) -> StopReason | None:
-    """Returns once the child has ended, or with the reason to stop it."""
+def _ends_in_time(
+    child: subprocess.Popen[bytes], out: _Capture, err: _Capture, timeout: float, watch: Watcher | None
+) -> bool:
+    """False also as soon as it has printed too much."""
     watched = time.monotonic()
     deadline = watched + timeout
     while child.poll() is None:
+        tasks.check()
+        if time.monotonic() > deadline or out.overflowed or err.overflowed:
+            return False
         if watch and time.monotonic() > watched + 1:
             watched = time.monotonic()
             watch(out.tail + err.tail)
-        if gate and child.stdin and not child.stdin.closed:
-            deadline = time.monotonic() + timeout
-            if gate(0.05):
-                child.stdin.close()
-        elif out.thread.is_alive():
-            out.thread.join(0.05)
-        else:
+        if out.reading.wait():  # its output ends just before it does
             time.sleep(0.002)
-        if time.monotonic() > deadline:
-            return "timeout"
-        if cancel and cancel.is_set():
-            return "cancelled"
-        if out.overflowed or err.overflowed:
-            return "overflow"
-    return None
+    return True
 
 
-def _stop(child: subprocess.Popen[bytes]) -> None:
-    if child.stdin:
-        child.stdin.close()
+def _kill(child: subprocess.Popen[bytes]) -> None:
     if child.poll() is None:
         child.kill()
         # A process stuck inside a GPU driver ignores even SIGKILL.
@@ -140,76 +120,46 @@ def _stop(child: subprocess.Popen[bytes]) -> None:
             child.wait(1)
 
 
-class Command(contextlib.ExitStack):
-    """Starts at once, and is stopped when its block ends.
-
-    Variables are never logged: they are how passwords reach uv and pip.
-    """
-
-    def __init__(
-        self, argv: Sequence[str], env: Mapping[str, str] | None, *, has_input: bool, is_watched: bool = False
-    ) -> None:
-        super().__init__()
-        _log.debug("Running %s", text.command(map(text.clean, argv)))
-        self._name, self._began = os.path.basename(argv[0]), time.monotonic()
-        self._child: subprocess.Popen[bytes] | None = None
-        try:
-            # Not closing descriptors lets a child inherit the environment's lock, and nothing else: Python opens files
-            # uninheritable. If we are killed, the next run then waits for that child to stop writing.
-            self._child = subprocess.Popen(
-                [_program(argv[0]), *argv[1:]],
-                stdin=subprocess.PIPE if has_input else subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=env,
-                bufsize=0,
-                close_fds=os.name == "nt",
-            )
-        except (OSError, ValueError) as error:
-            self._why_not = str(error)
-            return
-        self._let_go = self.enter_context(win32.tied_to_us(self._child.pid))
-        self.callback(_stop, self._child)
-        self._out = _Capture(self._child.stdout, drops_start=is_watched)
-        self._err = _Capture(self._child.stderr, drops_start=is_watched)
-
-    def tell(self, line: str) -> None:
-        """If it has ended already, `complete` says how."""
-        if self._child and self._child.stdin:
-            with contextlib.suppress(OSError):
-                self._child.stdin.write(f"{line}\n".encode())
-
-    def complete(
-        self,
-        timeout: float,
-        cancel: threading.Event | None = None,
-        watch: Watcher | None = None,
-        gate: Gate | None = None,
-    ) -> Completed:
-        """Its time counts from here."""
-        if self._child is None:
-            done = Completed(None, err=self._why_not, stopped="unstartable")
-        else:
-            stopped = _wait(self._child, self._out, self._err, timeout, cancel, watch, gate)
-            _stop(self._child)
-            for capture in (self._out, self._err):
-                capture.thread.join(0.1 if stopped else 2)
-            if self._out.overflowed or self._err.overflowed:
-                stopped = "overflow"
-            if not stopped:  # a compiler's server may be meant to stay
-                self._let_go()
-            done = Completed(None if stopped else self._child.returncode, self._out.text, self._err.text, stopped)
-        _log.debug("%s ended after %.2f s: %s", self._name, time.monotonic() - self._began, done.ending)
-        return done
+def _completed(child: subprocess.Popen[bytes], timeout: float, watch: Watcher | None) -> Completed:
+    out, err = (_Capture(stream, drops_start=watch is not None) for stream in (child.stdout, child.stderr))
+    has_ended = False
+    try:
+        has_ended = _ends_in_time(child, out, err, timeout, watch)
+    finally:
+        _kill(child)
+        for capture in (out, err):  # a process that it has started may keep the stream open
+            capture.reading.wait(2 if has_ended else tasks.MOMENT)
+    if out.overflowed or err.overflowed:
+        return Completed(None, out.text, err.text, "overflow")
+    if not has_ended:
+        return Completed(None, out.text, err.text, "timeout")
+    return Completed(child.returncode, out.text, err.text)
 
 
 def run(
-    argv: Sequence[str],
-    timeout: float,
-    env: Mapping[str, str] | None = None,
-    cancel: threading.Event | None = None,
-    watch: Watcher | None = None,
-    gate: Gate | None = None,
+    argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, watch: Watcher | None = None
 ) -> Completed:
-    with Command(argv, env, has_input=gate is not None, is_watched=watch is not None) as command:
-        return command.complete(timeout, cancel, watch, gate)
+    """Variables are never logged: they are how passwords reach uv and pip."""
+    _log.debug("Running %s", text.command(map(text.clean, argv)))
+    began = time.monotonic()
+    try:
+        # Not closing descriptors lets a child inherit the environment's lock, and nothing else: Python opens files
+        # uninheritable. If we are killed, the next run then waits for that child to stop writing.
+        child = subprocess.Popen(
+            [_program(argv[0]), *argv[1:]],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=env,
+            bufsize=0,
+            close_fds=os.name == "nt",
+        )
+    except (OSError, ValueError) as error:
+        done = Completed(None, err=str(error), stopped="unstartable")
+    else:
+        with win32.tied_to_us(child.pid) as let_go:
+            done = _completed(child, timeout, watch)
+            if not done.stopped:  # a compiler's server may be meant to stay
+                let_go()
+    _log.debug("%s ended after %.2f s: %s", os.path.basename(argv[0]), time.monotonic() - began, done.ending)
+    return done

@@ -1,6 +1,7 @@
-"""Background work on daemon threads.
+"""Threads, which start here and nowhere else, and the one way in which work is stopped.
 
-concurrent.futures joins its threads at exit, so a DNS look-up that hangs would hold Ctrl-C hostage.
+`parallel` and `together` return, or raise, only when all their threads have ended. So that this takes a moment at
+most, whatever waits for long (on a socket, a command, a lock) calls `check` several times a second.
 """
 
 import contextlib
@@ -8,12 +9,50 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-_QUICK = 0.005
+MOMENT = 0.1
+"""Seconds between checks. Windows also delivers Ctrl-C only between waits."""
+
+_Stop = tuple[Callable[[], bool], BaseException]
+_stops: ContextVar[tuple[_Stop, ...]] = ContextVar("stops", default=())
+
+
+class Cancelled(BaseException):
+    """The work is no longer wanted. Like KeyboardInterrupt, it passes every handler of errors."""
+
+
+@contextlib.contextmanager
+def stopping_when(is_due: Callable[[], bool], error: BaseException) -> Iterator[None]:
+    """Within the block, and in the threads of any `parallel` in it, `check` raises the error once it is due."""
+    token = _stops.set((*_stops.get(), (is_due, error)))
+    try:
+        yield
+    finally:
+        _stops.reset(token)
+
+
+def time_limit(seconds: float, error: Exception) -> contextlib.AbstractContextManager[None]:
+    deadline = time.monotonic() + seconds
+    return stopping_when(lambda: time.monotonic() > deadline, error)
+
+
+def check() -> None:
+    for is_due, error in _stops.get():
+        if is_due():
+            raise error
+
+
+def pause(seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        check()
+        time.sleep(min(left, MOMENT))
 
 
 def cores() -> int:
@@ -23,20 +62,17 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-def give_way() -> None:
-    """Lowers the priority of this thread, and of those that it starts. Only Linux keeps one for each thread."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            os.nice(5)
-
-
 class Task(Generic[R]):
-    """Starts at once; `result` waits and returns, or raises what the work raised."""
+    """One thread, which starts at once. Use `parallel`, unless the work is a system call that nothing can stop.
+
+    It is a daemon: concurrent.futures joins its threads at exit, so a DNS look-up that hangs would hold Ctrl-C hostage.
+    """
 
     def __init__(self, work: Callable[[], R]) -> None:
         self.error: BaseException | None = None
         self._done = threading.Event()
-        threading.Thread(target=self._run, args=(work,), daemon=True).start()
+        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
+        self._thread.start()
 
     def _run(self, work: Callable[[], R]) -> None:
         try:
@@ -46,57 +82,67 @@ class Task(Generic[R]):
         finally:
             self._done.set()
 
-    def wait(self, timeout: float = float("inf")) -> bool:
-        deadline = time.monotonic() + timeout
-        # Short waits, because Windows delivers Ctrl-C only between them.
-        while not self._done.wait(min(0.1, timeout)):
-            if time.monotonic() >= deadline:
-                return False
-        return True
+    def wait(self, seconds: float = MOMENT) -> bool:
+        """Whether it has ended. A `join` that Ctrl-C cuts short would take the thread for ended (bpo-45274)."""
+        if has_ended := self._done.wait(seconds):
+            self._thread.join()
+        return has_ended
 
     def result(self) -> R:
-        self.wait()
+        while not self.wait():
+            check()
         if self.error:
             raise self.error
         return self._value
 
 
-def _spread(work: Callable[[T], R], items: Iterable[T], workers: int, quick: float | None) -> list[R]:
-    """With `quick`, one thread works alone for as long as it finishes an item within that many seconds."""
-    queue = list(enumerate(items))[::-1]
-    results: dict[int, R] = {}
-    errors: list[BaseException] = []
-
-    def drain() -> None:
-        while not errors:
-            try:
-                index, item = queue.pop()
-            except IndexError:
-                return
-            try:
-                results[index] = work(item)
-            except BaseException as error:
-                errors.append(error)
-
-    tasks: list[Task[None]] = []
-    if quick and queue:
-        first, finished = Task(drain), 0
-        tasks.append(first)
-        while queue and not first.wait(quick) and len(results) > finished:
-            finished = len(results)
-    tasks += [Task(drain) for _ in range(min(workers - len(tasks), len(queue)))]
+def _wait_for_all(tasks: Iterable[Task[None]]) -> None:
     for task in tasks:
-        task.wait()
-    if errors:
-        raise errors[0]
-    return [results[index] for index in sorted(results)]
+        while not task.wait():
+            pass
 
 
 def parallel(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:
-    """`work` for each item, in order. After a failure nothing new starts, and the first error is raised."""
-    return _spread(work, items, workers, None)
+    """The outcome of a plain loop, only sooner: the results in order, or the error of the first item that fails.
+
+    A failure cancels the items after it, and Ctrl-C cancels all.
+    """
+    queue = deque(enumerate(items))
+    if len(queue) < 2:
+        return [work(item) for _, item in queue]
+    inherited = _stops.get()
+    results: dict[int, R] = {}
+    errors: dict[int, BaseException] = {}
+
+    def attempt(number: int, item: T) -> None:
+        try:
+            with stopping_when(lambda: any(failed < number for failed in errors.copy()), Cancelled()):
+                check()
+                results[number] = work(item)
+        except BaseException as error:
+            errors[number] = error
+
+    def drain() -> None:
+        _stops.set(inherited)
+        with contextlib.suppress(IndexError):  # another thread has taken the last
+            while not errors:
+                attempt(*queue.popleft())
+
+    tasks: list[Task[None]] = []
+    try:
+        for _ in range(min(workers, len(queue))):
+            tasks.append(Task(drain))
+        _wait_for_all(tasks)
+    except BaseException as interruption:
+        errors[-1] = interruption
+        _wait_for_all(tasks)
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in sorted(results)]
 
 
-def parallel_once_slow(work: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
-    """Like `parallel`, for work that the cache mostly answers, which several threads would only slow down."""
-    return _spread(work, items, workers, _QUICK)
+def together(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
+    """Like `parallel`, for two different jobs. The second may wait for the first."""
+    jobs: list[Callable[[], Any]] = [first, second]
+    of_first, of_second = parallel(lambda job: job(), jobs)
+    return of_first, of_second

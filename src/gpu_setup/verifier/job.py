@@ -1,6 +1,5 @@
 """What one verification is to do."""
 
-import threading
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +8,6 @@ from gpu_setup.catalog.packages import IMPORTED_WITH_TORCH
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.model import Backend
 from gpu_setup.selection.constraints import BuildConstraints
-from gpu_setup.system.process import Command, Gate
 
 TIME_LIMIT = 300.0
 """For one child. A first ROCm convolution compiles its kernels, which can take minutes."""
@@ -29,12 +27,7 @@ class Job:
     """Files and folders of the user's, of which to tell whether torch imports a module of that name."""
     staged: Path | None = None
     """A site-packages to import from in place of the environment's."""
-    is_staged_whole: Gate | None = None
-    """For a stage whose triton is still arriving. torch's import may begin, but nothing is computed before."""
-    standby: list[Command] = field(default_factory=list, compare=False)
-    """A child that waits for this job, until the first run takes it."""
     time_limit: float = TIME_LIMIT
-    cancel: threading.Event | None = None
 
 
 def on_cpu(environment: Environment, packages: Collection[str], staged: Path | None = None) -> Job:

@@ -58,7 +58,7 @@ def run(proof: Proof, job: Job) -> tuple[CheckStatus, str]:
     if job.staged:
         variables["GPU_SETUP_HOOK"] = "off"
     order = json.dumps(asdict(proof) | {"staged": str(job.staged) if job.staged else None})
-    done = process.run(child.command(job.executable, SCRIPT, order), job.time_limit, variables, job.cancel)
+    done = process.run(child.command(job.executable, SCRIPT, order), job.time_limit, variables)
     lines = [line.removeprefix(MARK) for line in done.out.split("\n")[:-1] if line.startswith(MARK + "{")]
     if not lines:
         return cut_off(done, job.time_limit)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from gpu_setup import child
-from gpu_setup.environment.interpreter import Environment
 from gpu_setup.model import Backend, DeviceCheck, Verification
 from gpu_setup.model.report import CheckStatus
 from gpu_setup.system import process
@@ -64,13 +63,6 @@ def cut_off(done: process.Completed, time_limit: float) -> tuple[CheckStatus, st
     return "crashed", f"{done.ending}\n{stderr}".strip()
 
 
-def standby(environment: Environment) -> process.Command:
-    """A child for a stage that is yet to be made. Meanwhile it loads what torch takes from Python itself."""
-    return process.Command(
-        child.command(environment.executable, SCRIPT), {**environment.variables, **_NO_HOOK}, has_input=True
-    )
-
-
 def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
     """One child, for the devices that have no result yet."""
     finished = [device for device, report in transcript.devices.items() if report.status]
@@ -84,14 +76,8 @@ def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
         "staged": str(job.staged) if job.staged else None,
     }
     masks = NO_GPUS if job.backend == "cpu" else {}
-    if job.standby:
-        command = job.standby.pop()
-        command.tell(json.dumps(order | {"variables": masks}))
-        done = command.complete(job.time_limit, gate=job.is_staged_whole)
-    else:
-        variables = {**job.variables, **masks, **(_NO_HOOK if job.staged else {})}
-        argv = child.command(job.executable, SCRIPT, json.dumps(order))
-        done = process.run(argv, job.time_limit, variables, gate=job.is_staged_whole)
+    variables = {**job.variables, **masks, **(_NO_HOOK if job.staged else {})}
+    done = process.run(child.command(job.executable, SCRIPT, json.dumps(order)), job.time_limit, variables)
     last = transcript.add(done.out)
     reached_the_end = transcript.facts.pop("ended", False)
     if not reached_the_end and (last.status is None or last.device in finished):

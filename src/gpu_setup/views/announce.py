@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpu_setup import text
-from gpu_setup.engines.choose import EngineChoice
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.state import State
 from gpu_setup.export.recipe import Recipe
@@ -33,11 +32,6 @@ def ignored_input(reporter: Reporter, request: Request) -> None:
         reporter.notice(note)
     if request.ignored_indexes:
         reporter.notice("Ignoring the PyTorch index named in the requirements: the build decides the index.")
-
-
-def engine(reporter: Reporter, choice: EngineChoice) -> None:
-    if choice.reason:
-        reporter.notice(choice.explanation)
 
 
 def _gpus(target: Target, constraints: BuildConstraints) -> str:
@@ -96,20 +90,15 @@ def plan(reporter: Reporter, plan: Plan) -> None:
         reporter.detail(f"With pip, the same is: {plan.pip_command}")
 
 
-def reused(reporter: Reporter, resolution: Resolution) -> None:
+def particulars(reporter: Reporter, resolution: Resolution, current: Assessment) -> None:
+    """What a plan does not show: the packages that are reused, repaired or yanked."""
     if resolution.reused:
         reporter.step("Keeps", f"{text.some(sorted(resolution.reused))}: installed already, and whole")
-
-
-def emptied(reporter: Reporter, resolution: Resolution, current: Assessment) -> None:
-    names = sorted(current.inputs.emptied.keys() - resolution.displaced)
-    if healed := [name for name in names if name in resolution.versions]:
+    emptied = sorted(current.inputs.emptied.keys() - resolution.displaced)
+    if healed := [name for name in emptied if name in resolution.versions]:
         reporter.step("Repairs", f"{text.some(healed)}, whose files are empty, as after a power cut")
-    if left := [name for name in names if name not in resolution.versions]:
+    if left := [name for name in emptied if name not in resolution.versions]:
         reporter.notice(f"Files of {text.series(left)} are empty too. Install that again as you did before.")
-
-
-def yanked(reporter: Reporter, resolution: Resolution) -> None:
     for package in resolution.own_packages.values():
         if package.origin.is_yanked:
             reporter.notice(f"{package.name} {package.version} has been yanked, and is taken because it is pinned.")

@@ -9,6 +9,7 @@ from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import VENDOR_BACKENDS, Finding, Verification
+from gpu_setup.model.fix import command
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.select import used_gpus
@@ -67,7 +68,7 @@ def _of_host(facts: Facts, resolution: Resolution, request: Request) -> tuple[Fi
     if request.require_gpu:
         if not gpu_is_here:
             findings.insert(
-                0, Finding("gpu-required", "error", "No GPU for this build is here.", fix="gpu-setup doctor")
+                0, Finding("gpu-required", "error", "No GPU for this build is here.", fix=command("doctor"))
             )
     elif (is_explicit or "container-no-gpu" in errors) and not check_failed:
         findings = list(map(softened, findings))  # image builds must pass
@@ -79,7 +80,7 @@ def _of_host(facts: Facts, resolution: Resolution, request: Request) -> tuple[Fi
 
 def unfinished(evidence: str) -> Finding:
     message = "The install is complete, but the checks after it were cut short."
-    return Finding("checks-unfinished", "warning", message, evidence, "gpu-setup doctor")
+    return Finding("checks-unfinished", "warning", message, evidence, command("doctor"))
 
 
 def interrupted() -> Finding:

@@ -4,6 +4,7 @@ from gpu_setup.environment.pythons import project_manager
 from gpu_setup.inputs import project
 from gpu_setup.model import Finding
 from gpu_setup.model.errors import InputError
+from gpu_setup.model.fix import command
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.system import files
 
@@ -29,5 +30,5 @@ def advice(resolution: Resolution) -> list[Finding]:
         message = f"{manager}.lock has torch {locked[0]}, so `{restores}` or `{removes}` may replace this one."
     else:
         message = f"This project does not lock torch, so `{removes}` will remove it, and locking it may replace it."
-    fix = f"Run `gpu-setup install` after each, or make the project's torch {resolution.build.name} from its index."
+    fix = f"Make the project's torch {resolution.build.name} from its index, or run after each: " + command("install")
     return [Finding("project-sync", "warning", message, fix=fix)]

@@ -5,7 +5,8 @@ import re
 from gpu_setup.doctor import libcuda
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.failures.gpu import kept_from_gpu
-from gpu_setup.doctor.failures.known import INSTALL, Cause, KnownError
+from gpu_setup.doctor.failures.known import Cause, KnownError
+from gpu_setup.model.fix import command
 from gpu_setup.selection import remedies
 
 _KERNEL_MESSAGES = "-E 'NVRM|Xid'"
@@ -43,8 +44,10 @@ def _too_old(facts: Facts, _: re.Match[str]) -> Cause:
         return cause
     if facts.build and facts.build.is_foreign:
         start = "Take" if facts.machine.predates_windows_10 else "Update the driver, or take"
-        return Cause("wrong-build", message, f"{start} a build that suits the driver: {INSTALL} --upgrade")
-    return Cause("wrong-build", message, INSTALL, fixable=True)
+        return Cause(
+            "wrong-build", message, f"{start} a build that suits the driver: " + command("install", "--upgrade")
+        )
+    return Cause("wrong-build", message, command("install"), fixable=True)
 
 
 def _lacks_feature(facts: Facts, _: re.Match[str]) -> Cause:

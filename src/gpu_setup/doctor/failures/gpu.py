@@ -5,7 +5,8 @@ import re
 from gpu_setup import text
 from gpu_setup.doctor import access
 from gpu_setup.doctor.facts import Facts
-from gpu_setup.doctor.failures.known import INSTALL, Cause, KnownError
+from gpu_setup.doctor.failures.known import Cause, KnownError
+from gpu_setup.model.fix import command
 from gpu_setup.selection import remedies
 
 
@@ -36,7 +37,7 @@ def _virtual_mac(facts: Facts, _: re.Match[str]) -> Cause | None:
     if not facts.machine.is_virtual_mac:
         return None
     message = "This Mac is a virtual machine, as CI runners are, and torch cannot compute on its GPU."
-    return Cause("gpu-restricted", message, f"Use the CPU here: {INSTALL} --cpu")
+    return Cause("gpu-restricted", message, "Use the CPU here: " + command("install", "--cpu"))
 
 
 def _no_xpu(facts: Facts, _: re.Match[str]) -> Cause:
@@ -56,7 +57,7 @@ ERRORS: tuple[KnownError, ...] = (
     (
         r"no kernel image|invalid device function|NoBinaryForGpu|InvalidImage|kernel image is invalid|TensileLibrary"
         r"|not compiled with|STATUS_ARCH_MISMATCH|INVALID_ISA|HIP error: shared object initialization failed",
-        Cause("wrong-build", "This torch has no code for the GPU.", f"{INSTALL} --upgrade"),
+        Cause("wrong-build", "This torch has no code for the GPU.", command("install", "--upgrade")),
     ),
     (r"out of memory|busy or unavailable|STATUS_ALLOC_FAILED|OUT_OF_DEVICE_MEMORY", _busy),
 )

@@ -7,9 +7,6 @@ from typing import NamedTuple
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model.codes import Code
 
-INSTALL = "gpu-setup install"
-REPORT = "Please report it, with the output of: gpu-setup doctor --report"
-
 
 class Cause(NamedTuple):
     code: Code

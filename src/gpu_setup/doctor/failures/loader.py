@@ -5,7 +5,8 @@ import re
 from gpu_setup import text
 from gpu_setup.binaries import sonames
 from gpu_setup.doctor.facts import Facts
-from gpu_setup.doctor.failures.known import INSTALL, REPORT, Cause, KnownError
+from gpu_setup.doctor.failures.known import Cause, KnownError
+from gpu_setup.model.fix import REPORT, command
 from gpu_setup.selection import remedies
 
 
@@ -31,17 +32,19 @@ def _old_libstdcxx(facts: Facts, found: re.Match[str]) -> Cause:
 
 
 def _new_mkl(facts: Facts, _: re.Match[str]) -> Cause:
-    installer = "conda install" if facts.installed and facts.installed.conda else INSTALL
+    fix = (
+        "conda install 'mkl<2024.1'" if facts.installed and facts.installed.conda else command("install", "mkl<2024.1")
+    )
     message = "This torch needs a symbol that MKL has not had since 2024.1."
-    return Cause("system-library-missing", message, f"{installer} 'mkl<2024.1'")
+    return Cause("system-library-missing", message, fix)
 
 
 def _executable_stack(facts: Facts, _: re.Match[str]) -> Cause:
     if text.numbers(facts.machine.glibc or "") >= (2, 41):
         message = "This build asks for an executable stack, which glibc 2.41 and later refuse."
-        return Cause("wrong-build", message, f"{INSTALL} --upgrade")
+        return Cause("wrong-build", message, command("install", "--upgrade"))
     message = "This build asks for an executable stack, which SELinux, WSL 1 or another policy here refuses."
-    return Cause("library-blocked", message, f"Newer builds need none: {INSTALL} --upgrade")
+    return Cause("library-blocked", message, "Newer builds need none: " + command("install", "--upgrade"))
 
 
 def _cannot_map(facts: Facts, _: re.Match[str]) -> Cause:
@@ -70,7 +73,7 @@ def _no_dylib(facts: Facts, found: re.Match[str]) -> Cause:
 def _fbgemm(facts: Facts, _: re.Match[str]) -> Cause | None:
     if facts.build and facts.build.version != "2.4.0":
         return None
-    return Cause("wrong-build", "torch 2.4.0 needs a DLL that it does not ship.", f'{INSTALL} "torch>=2.4.1"')
+    return Cause("wrong-build", "torch 2.4.0 needs a DLL that it does not ship.", command("install", "torch>=2.4.1"))
 
 
 def _no_vc_runtime(facts: Facts, _: re.Match[str]) -> Cause:
@@ -128,7 +131,7 @@ _LINUX: tuple[KnownError, ...] = (
     ),
     (
         r"ELF load command .*align",
-        Cause("wrong-build", "This torch is not made for this kernel's page size.", f"{INSTALL} --upgrade"),
+        Cause("wrong-build", "This torch is not made for this kernel's page size.", command("install", "--upgrade")),
     ),
 )
 _MACOS: tuple[KnownError, ...] = (

@@ -4,31 +4,32 @@ import re
 
 from gpu_setup import text
 from gpu_setup.doctor.facts import Facts
-from gpu_setup.doctor.failures.known import INSTALL, Cause, KnownError
+from gpu_setup.doctor.failures.known import Cause, KnownError
+from gpu_setup.model.fix import command
 
 
 def _illegal_instruction(facts: Facts, _: re.Match[str]) -> Cause:
     message = "This torch uses an instruction that the processor lacks."
     fix = "In a virtual machine, pass the host's processor type through."
     if facts.build:
-        fix += f" Another release may run: {text.command(['gpu-setup', 'install', f'torch!={facts.build.version}'])}"
+        fix += " Another release may run: " + command("install", f"torch!={facts.build.version}")
     return Cause("cpu-unsupported", message, fix)
 
 
 def _bad_bytecode(facts: Facts, _: re.Match[str]) -> Cause:
     site = facts.installed.site if facts.installed and facts.installed.site else "."
-    command = text.command(["python", "-m", "compileall", "-qf", site])
-    return Cause("files-damaged", "A bytecode file is cut short.", f"With this environment's Python: {command}")
+    compiling = text.command(["python", "-m", "compileall", "-qf", site])
+    return Cause("files-damaged", "A bytecode file is cut short.", f"With this environment's Python: {compiling}")
 
 
 ERRORS: tuple[KnownError, ...] = (
     (
         r"torchvision::nms|compiled with different CUDA",
-        Cause("companion-mismatch", "A companion was built for another torch.", INSTALL, fixable=True),
+        Cause("companion-mismatch", "A companion was built for another torch.", command("install"), fixable=True),
     ),
     (
         r"Numpy is not available|_ARRAY_API",
-        Cause("numpy-mismatch", "torch cannot use the installed NumPy.", f'{INSTALL} "numpy<2"'),
+        Cause("numpy-mismatch", "torch cannot use the installed NumPy.", command("install", "numpy<2")),
     ),
     (r"SIGILL|STATUS_ILLEGAL_INSTRUCTION", _illegal_instruction),
     (

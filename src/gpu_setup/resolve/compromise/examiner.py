@@ -16,7 +16,6 @@ from gpu_setup.catalog.packages import COMPANIONS, has_trait, is_part_of_torch, 
 from gpu_setup.compat.judge import judge
 from gpu_setup.compat.model import Conflict, GpuPackage, Surroundings
 from gpu_setup.compat.survey import Survey, clashes
-from gpu_setup.engines.base import ResolvedPackage
 from gpu_setup.index import wheel_contents
 from gpu_setup.model import Build
 from gpu_setup.model.errors import NetworkError
@@ -25,7 +24,7 @@ from gpu_setup.net.remote_zip import NoRange
 from gpu_setup.resolve.compromise.files import Files
 from gpu_setup.resolve.others.solver import Solver
 from gpu_setup.resolve.resolution import Resolution
-from gpu_setup.system.tasks import Task, parallel, parallel_once_slow
+from gpu_setup.system.tasks import parallel
 from gpu_setup.text import numbers
 
 _READERS = 16
@@ -56,24 +55,9 @@ class Examiner:
         self._files = Files(solver)
         self._store = solver.index.store
         self._read: dict[Link, GpuPackage] = {}
-        self._reading_ahead: Task[object] | None = None
-
-    def read_ahead(self, likely: Mapping[str, ResolvedPackage]) -> None:
-        """Starts on the packages that the resolution will probably hold."""
-        others = {
-            name: found for name, found in likely.items() if name not in COMPANIONS and not is_part_of_torch(name)
-        }
-        self.wait()
-        self._reading_ahead = Task(lambda: parallel_once_slow(self.read, self._files.of(others).values(), _READERS))
-
-    def wait(self) -> None:
-        """A failure in reading ahead shows again when the package is needed."""
-        if self._reading_ahead:
-            self._reading_ahead.wait()
 
     def files(self, resolution: Resolution) -> dict[str, Link]:
         """Those of the packages that are left to the engine."""
-        self.wait()
         return self._files.of(resolution.other_packages, resolution.source)
 
     def metadata(self, wheel: Link, *, may_download: bool = False) -> Metadata | None:
@@ -113,7 +97,7 @@ class Examiner:
     def _arriving(self, resolution: Resolution, links: Mapping[str, Link]) -> dict[str, GpuPackage]:
         names = [name for name in links if not is_part_of_torch(name) and name not in resolution.source_packages]
         found = {}
-        for package in parallel_once_slow(lambda name: self.read(links[name]), names, _READERS):
+        for package in parallel(lambda name: self.read(links[name]), names, _READERS):
             if package.contents.libraries or package.entry.names or "cu1" in package.version:
                 found[package.name] = replace(package, built_for=self._lifted_release(package, links[package.name]))
         for name, resolved in resolution.other_packages.items():

@@ -15,7 +15,7 @@ from gpu_setup.index.index import Fault, Index
 from gpu_setup.index.sources import Setting, Source
 from gpu_setup.model import Python
 from gpu_setup.model.errors import NetworkError
-from gpu_setup.net.failures import CHECK_NETWORK, forbidden
+from gpu_setup.net.failures import forbidden
 from gpu_setup.net.links import local_path
 from gpu_setup.system.tasks import parallel
 from gpu_setup.text import without_userinfo
@@ -33,9 +33,7 @@ def _stop(fault: Fault, setting: Setting) -> NetworkError:
         "meanwhile, since a public package may have the name of a private one."
     )
     way_out = setting.way_out or f"take it out of {setting.name}"
-    return NetworkError(
-        fault.error.code, message, f"{fault.error.fix or CHECK_NETWORK}\nTo go on without it, {way_out}."
-    )
+    return NetworkError(fault.error.code, message, f"{fault.error.fix}\nTo go on without it, {way_out}.")
 
 
 def is_folder_of_links(source: Source) -> bool:

@@ -1,7 +1,7 @@
 """Has the engine resolve the user's other requirements, against stand-ins for torch that hold only metadata."""
 
 import contextlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -77,8 +77,6 @@ class Solver:
     wheels_only: bool = False
     torch_source: Source | None = None
     """Where the torch that is being tried comes from."""
-    on_preresolved: Callable[[Mapping[str, ResolvedPackage]], None] = lambda packages: None
-    """Is told early which packages are likely, while the build's own are still to be found."""
     _unhindered: list[tuple[Requirements, Preresolution]] = field(default_factory=list)
     """The answers of `preresolve_with_any_torch` so far, which copies of this solver share."""
 

@@ -12,7 +12,7 @@ from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.index.index import Index
 from gpu_setup.inputs.requirement_line import RequirementLine
 from gpu_setup.model.errors import ResolutionError
-from gpu_setup.net.failures import CHECK_NETWORK, forbidden, host_of
+from gpu_setup.net.failures import Outage, forbidden, host_of
 from gpu_setup.resolve.others.solver import Solver
 from gpu_setup.resolve.torch_build import vendor_names
 from gpu_setup.system.tasks import parallel
@@ -56,7 +56,7 @@ def _fix(unmet: list[_Unmet]) -> str:
 def _if_a_source_is_down(index: Index) -> str | None:
     for source in index.user_sources():
         if error := index.listings.down.get(host_of(source.url)):
-            cure = "Check the address and the network." if error.fix == CHECK_NETWORK else str(error)
+            cure = "Check the address and the network." if isinstance(error, Outage) else str(error)
             return f"{source.url} could not be reached, and may have it. {cure}"
     return None
 

@@ -7,8 +7,6 @@ from packaging.version import Version
 
 from gpu_setup.catalog import live
 from gpu_setup.catalog.live import Candidate
-from gpu_setup.environment.interpreter import Environment
-from gpu_setup.environment.inventory import Inventory
 from gpu_setup.index.index import Index
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import VENDOR_BACKENDS, Backend, Build, Channel
@@ -20,8 +18,7 @@ from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.fit import Fit
 from gpu_setup.selection.rank import Ranking
 from gpu_setup.selection.reasons import Rejection
-from gpu_setup.selection.target import Target
-from gpu_setup.system.tasks import Task, parallel
+from gpu_setup.system.tasks import parallel
 from gpu_setup.text import numbers
 
 MAX_READS = 12
@@ -68,32 +65,9 @@ def _from_vendors(
     if constraints.flavour:
         return listed_under({constraints.flavour})
     flavours = _likely_flavours(backend, constraints, request.channel)
-    if request.sources.offline:
-        return listed_under(flavours)
-    new = Task(lambda: live.new_flavours(index, backend, constraints.python.platform, request.channel, mirror))
-    listed_under(flavours)  # fetches these pages meanwhile
-    return listed_under(flavours | set(new.result()))
-
-
-def _read_ahead(request: Request, expected: Target, index: Index) -> None:
-    """The vendor's pages that `find_candidates` will probably ask for."""
-    if request.sources.lock or request.has_no_source:
-        return
-    platform = expected.python.platform
-    backends = {VENDOR_BACKENDS[gpu.vendor] for gpu in expected.machine.gpus if gpu.arch and not gpu.integrated}
-    sources = []
-    for backend in backends:
-        sources += vendor_sources(backend, live.recent_flavours(backend, platform), request, request.mirror, platform)
-    parallel(lambda source: index.listings.links(source, "torch", expected.python), sources, 16)
-
-
-def reading_ahead_of(
-    probing: Task[Target], expected: Target, request: Request, environment: Environment, index: Index
-) -> Target:
-    """nvidia-smi may take seconds. An environment that has a torch may need no network at all."""
-    if not probing.wait(0) and Inventory(environment).torch is None:
-        Task(lambda: _read_ahead(request, expected, index))
-    return probing.result()
+    if not request.sources.offline:
+        flavours.update(live.new_flavours(index, backend, constraints.python.platform, request.channel, mirror))
+    return listed_under(flavours)
 
 
 def _from_users_sources(constraints: BuildConstraints, request: Request, index: Index) -> list[Candidate]:

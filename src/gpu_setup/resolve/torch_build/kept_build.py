@@ -151,7 +151,6 @@ def with_additions(request: Request, current: Keep, solver: Solver) -> Resolutio
     preresolution = solver.preresolve([build], as_given)
     if not preresolution.allows(build):
         raise Unavailable(preresolution.rejection(build))
-    solver.on_preresolved(preresolution.packages)
     companions = companions_to_install(current) | set(preresolution.companions)
     adding = _companion_packages(companions, current, preresolution, request, solver)
     staying = {name: package for name, package in current.inventory.build_packages.items() if name not in adding}

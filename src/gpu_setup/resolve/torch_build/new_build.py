@@ -1,14 +1,12 @@
 """Resolves for a torch that is yet to be installed: the best build that can be had whole and meets the requirements."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from packaging.specifiers import SpecifierSet
 
-from gpu_setup.cache.store import Store
-from gpu_setup.catalog import known, stack
+from gpu_setup.catalog import known
 from gpu_setup.catalog.live import Candidate
 from gpu_setup.catalog.packages import COMPANIONS, constraints_of
 from gpu_setup.engines.base import ResolvedPackage
@@ -16,7 +14,6 @@ from gpu_setup.hardware import amd
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Build
 from gpu_setup.model.errors import GpuSetupError, InputError, ResolutionError
-from gpu_setup.net.links import Link
 from gpu_setup.planning.resolver_input import ResolverInput
 from gpu_setup.resolve.others import unavailable
 from gpu_setup.resolve.others.solver import Preresolution, Solver
@@ -30,12 +27,10 @@ from gpu_setup.selection.fit import Fit
 from gpu_setup.selection.rank import Ranking, best_of_each_release, newest_first, rank
 from gpu_setup.selection.reasons import Rejection
 from gpu_setup.selection.refusal import check_companions, refusal
-from gpu_setup.system.tasks import Task, parallel
 from gpu_setup.text import numbers, series
 
 _MAX_CONFLICTS = 3
 """Releases to try when torch's own dependencies conflict, which an older torch rarely cures."""
-_PATIENCE = 2.0
 
 
 def _reason(build: Build, inputs: ResolverInput) -> Reason:
@@ -137,17 +132,6 @@ def _preresolve(
     return _preresolve_among(builds, unhindered, constraints, solver)
 
 
-def _read_ahead(fit: Fit, candidate: Candidate, request: Request, inputs: ResolverInput, solver: Solver) -> None:
-    """The pages and metadata of the likeliest build, while the engine is at the user's packages."""
-    if not inputs.requirements.others:
-        return
-    solver.index.store.client.pause(0.1)  # the engine takes longest, so it starts first
-    sources = source_order.for_build(fit.build, candidate.source, request, inputs.mirror, solver.index)
-    resolver = VendorResolver(fit, inputs.target.python, sources, solver, {}, is_guess=True)
-    Task(lambda: solver.index.listings.links(candidate.source, "torchvision", solver.python))
-    resolver.resolve(candidate, inputs.companions)
-
-
 def _with_override_kernels(fit: Fit, constraints: BuildConstraints) -> Fit:
     """A sound override in the user's shell would ask for kernels that were not installed, so add them."""
     posing_as = amd.from_override(constraints.machine.variables.get(amd.OVERRIDE, ""))
@@ -185,23 +169,6 @@ def _with_numpy(
     return given, solver.resolve(build_packages, given, {})
 
 
-@contextlib.contextmanager
-def _looking_up(wheels: Sequence[Link], store: Store) -> Iterator[None]:
-    """Their sizes and their rules, which are needed next and are remembered. A failure shows again then."""
-
-    def find() -> None:
-        store.client.pause(0.04)  # the engine takes longest, so it starts first
-        parallel(store.bytes_to_install, wheels)
-        for link in wheels:
-            stack.entry(link.project)
-
-    finding = Task(find)
-    try:
-        yield
-    finally:
-        finding.wait(_PATIENCE)  # it may write to the work folder
-
-
 def _with_packages(
     outline: Resolution,
     candidate: Candidate,
@@ -225,11 +192,9 @@ def _with_packages(
         for name in vendor_names.named(inputs.requirements) - build_packages.keys():
             vendor_resolver.find_beside(name, inputs.requirements.specifier(name))
     given = EngineInput(constraints_of(build), tuple(_versions_to_hold(build, preresolution, inputs)))
-    absent = [package.link for name, package in build_packages.items() if name not in installed]
     limits: dict[str, SpecifierSet] = {}
     try:
-        with _looking_up(absent, solver.index.store):
-            given, others = _with_numpy(build_packages, given, inputs, solver)
+        given, others = _with_numpy(build_packages, given, inputs, solver)
     except ResolutionError:
         limits = loose_parts.other_versions(build_packages, given, solver)
         if not limits:
@@ -295,13 +260,7 @@ def from_sources(request: Request, inputs: ResolverInput, solver: Solver) -> Res
     allowed: list[Fit] = []
     while remaining:
         if not allowed:
-            likeliest = candidates.by_name[remaining[0].build.name]
-            reading = Task(partial(_read_ahead, remaining[0], likeliest, request, inputs, solver))
-            try:
-                preresolution = _preresolve(remaining, constraints, inputs, solver)
-            finally:
-                reading.wait(_PATIENCE)  # it may write to the work folder
-            solver.on_preresolved(preresolution.packages)
+            preresolution = _preresolve(remaining, constraints, inputs, solver)
             allowed = [fit for fit in remaining if preresolution.allows(fit.build)]
         if not allowed:
             break

@@ -79,8 +79,6 @@ class VendorResolver:
     """What an installed torch, or the user's packages, require of a package of the build."""
     installed: Mapping[str, str] = field(default_factory=dict)
     """The versions in the environment. As in pip, a vendor package that fits is not upgraded."""
-    is_guess: bool = False
-    """Whether the build may not be wanted after all, so that nothing is downloaded or built for it."""
 
     def resolve(self, candidate: Candidate, companions: Iterable[str]) -> dict[str, BuildPackage]:
         """The whole build, torch first."""
@@ -200,10 +198,8 @@ class VendorResolver:
 
     def _load(self, link: Link, source: Source) -> BuildPackage | None:
         """None when it does not support this Python."""
-        if self.is_guess and not link.is_wheel:
-            return None
         wheel = link if link.is_wheel else self._built_wheel(link)
-        metadata = self.solver.index.store.metadata(wheel, may_download=not self.is_guess)
+        metadata = self.solver.index.store.metadata(wheel)
         if not tags.allows(metadata.requires_python, self.python):
             return None
         return BuildPackage(wheel, link, source, metadata)
