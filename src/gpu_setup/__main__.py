@@ -1,6 +1,5 @@
 """The entry point. Standard library only, since a killed install may have taken one of our dependencies away."""
 
-import gc
 import os
 import sys
 
@@ -33,9 +32,7 @@ def main(*, is_module: bool = False) -> None:
     try:
         from gpu_setup.cli.main import run
 
-        code = run(sys.argv[1:], is_module=is_module)
-        gc.freeze()  # spares the collections at exit
-        sys.exit(code)
+        sys.exit(run(sys.argv[1:], is_module=is_module))
     except KeyboardInterrupt:
         print("Stopped  Nothing was changed.", file=sys.stderr)  # the command line was still loading
         sys.exit(130)

@@ -15,6 +15,7 @@ from support.venvs import UNPRIVILEGED, Venv, cli, cli_json, not_on_windows, run
 
 import gpu_setup
 from gpu_setup.cache import cache, upkeep
+from gpu_setup.index import bundle
 from gpu_setup.net.ledger import Ledger
 from gpu_setup.recovery import folder_lock
 from gpu_setup.system import files
@@ -246,3 +247,17 @@ def test_an_unfinished_download_counts_by_what_has_arrived(tmp_path):
     ledger.advance(ledger.take(), 1 << 20)
     ledger.close()
     assert [(entry.kind, entry.size >> 20) for entry in upkeep.entries(tmp_path)] == [("partial", 1)]
+
+
+def test_an_install_takes_no_wheel_away_from_a_download(call, index, tmp_path, monkeypatch):
+    describe = bundle.describe
+
+    def after_an_install(wheels):
+        cli("install", "torch", "--cpu", "--no-verify", "--python", Venv(tmp_path / "second"))
+        assert not list(tmp_path.glob("cache/*/wheels/*/torch-*.whl"))
+        return describe(wheels)
+
+    monkeypatch.setattr(bundle, "describe", after_an_install)
+    call(partial(gpu_setup.download, "bundle"), "bare-server")
+    wheel = next(Path("bundle").glob("torch-*.whl"))
+    assert wheel.read_bytes() == index.shelves["whl/cpu"][wheel.name]

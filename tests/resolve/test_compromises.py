@@ -58,7 +58,10 @@ def test_a_package_that_needs_a_newer_card_says_so(plan, shelves, table, machine
     shelves.add("simple", wheels.wheel("picky", "1", requires=["torch"]))
     found = plan(machine, "picky")
     assert alarms(found) == [("package-incompatible", "picky")] * is_too_old
-    assert any("8.0" in finding.message and "GTX 1070" in finding.message for finding in found.findings) == is_too_old
+    assert (
+        any("8.0 or higher" in finding.message and "GTX 1070" in finding.evidence for finding in found.findings)
+        == is_too_old
+    )
 
 
 def test_a_package_that_nothing_makes_work_holds_nothing_back(install, refused, shelves, venv):

@@ -14,25 +14,12 @@ ERRORS = (zlib.error, zlib_ng.error) if zlib_ng else (zlib.error,)
 crc32 = zlib_ng.crc32 if zlib_ng else zlib.crc32
 
 
-def _by_zlib(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+def inflated(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """In blocks of a megabyte at most, so that the caller can stop a stream that outgrows its stated size."""
+    inflater = zlib_ng.decompressobj(-zlib.MAX_WBITS) if zlib_ng else zlib.decompressobj(-zlib.MAX_WBITS)
     for block in blocks:
         yield inflater.decompress(block, _BLOCK)
         while inflater.unconsumed_tail and not inflater.eof:
             yield inflater.decompress(inflater.unconsumed_tail, _BLOCK)
     if not inflater.eof:
         yield inflater.flush()
-
-
-def _by_zlib_ng(blocks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """This class allocates its output once, where `decompressobj` grows it, and takes the GIL for each step."""
-    inflater, most = zlib_ng._ZlibDecompressor(-zlib.MAX_WBITS), min(size + 1, _BLOCK)  # type: ignore[no-untyped-call]
-    for block in blocks:
-        yield inflater.decompress(block, most)
-        while not (inflater.needs_input or inflater.eof):
-            yield inflater.decompress(b"", most)
-
-
-def inflated(blocks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """In blocks of a megabyte at most, so that the caller can stop a stream that outgrows `size`."""
-    return _by_zlib_ng(blocks, size) if hasattr(zlib_ng, "_ZlibDecompressor") else _by_zlib(blocks)

@@ -1,9 +1,8 @@
 """A distribution's METADATA."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 from packaging.markers import Marker
 from packaging.metadata import parse_email
@@ -52,30 +51,19 @@ class Metadata:
     requires_python: str | None
     requires: tuple[Requirement, ...]
     extras: tuple[str, ...]
-    _applying: dict[object, list[Requirement]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
-    def requirements(self, markers: Mapping[str, str], extras: Iterable[str] = ()) -> list[Requirement]:
+    def requirements(self, markers: Mapping[str, str], extras: Collection[str] = ()) -> list[Requirement]:
         """Those that apply on this platform, with these extras."""
-        extras = frozenset(extras)
-        key = (extras, *markers.items())
-        if key not in self._applying:
-            self._applying[key] = [found for found in self.requires if applies(found, markers, extras)]
-        return list(self._applying[key])
+        return [found for found in self.requires if applies(found, markers, extras)]
 
     def has_extra(self, extra: str, markers: Mapping[str, str]) -> bool:
         """Whether asking for the extra adds anything on this platform."""
-        name = canonicalize_name(extra)
-        named = (requirement for requirement, words in self._marked if name in words)
-        return any(applies(found, markers, [extra]) and not applies(found, markers) for found in named)
+        return self.requirements(markers, [extra]) != self.requirements(markers)
 
     @property
     def of_extras(self) -> list[str]:
         """The requirements that depend on an extra, with their markers."""
-        return [str(found) for found, words in self._marked if "extra" in words]
-
-    @cached_property
-    def _marked(self) -> list[tuple[Requirement, str]]:
-        return [(found, canonicalize_name(str(found.marker))) for found in self.requires if found.marker]
+        return [str(found) for found in self.requires if "extra" in str(found.marker)]
 
 
 def parse(text: str) -> Metadata:

@@ -146,7 +146,7 @@ class SourceBuilder:
         return SourceBuildSetting(variables, kept_in, _Progress(build.name, self.reporter))
 
     def _add_what_it_turns_out_to_need(self, built: Path, extras: Collection[str]) -> None:
-        """A setup.py may compute its requirements, and then only the built package tells them."""
+        """A setup.py may compute its requirements, and only the built package tells them. They cannot move torch."""
         inventory = self._inventory()
         unmet = []
         for package in prefix.packages(built):

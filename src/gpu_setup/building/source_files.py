@@ -1,11 +1,9 @@
 """Looks into source packages: folders, archives and git repositories."""
 
-import json
 import re
 import tarfile
 import zipfile
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -16,7 +14,6 @@ from gpu_setup.model.errors import NetworkError
 from gpu_setup.net.download import BAD_ZIP
 from gpu_setup.net.links import Link, from_path, local_path
 from gpu_setup.system import files, process
-from gpu_setup.text import serial
 
 _TELLTALE = re.compile(r"(^|/)(pyproject\.toml|PKG-INFO|CMakeLists\.txt|requires\.txt|[^/]+\.py)$")
 _DEEPEST = 3
@@ -44,17 +41,15 @@ def _archive_files(path: Path) -> dict[str, bytes]:
 
 def of_sdist(store: Store, link: Link, subfolder: str = "") -> SourceTree | None:
     """None where it cannot be read; the engine then says what is wrong with it."""
-    try:
-        note = f"{store.identity(link)}.source" if not subfolder else None
-        if note and (text := store.cache.recall(note)):
-            return serial.load(SourceTree, serial.loads(text))
+
+    def read() -> SourceTree:
         found = _archive_files(store.get(link))
-        tree = source_tree.read(lambda name: found.get(subfolder + name, b"").decode("utf-8-sig", "replace"), found)
+        return source_tree.read(lambda name: found.get(subfolder + name, b"").decode("utf-8-sig", "replace"), found)
+
+    try:
+        return read() if subfolder else store.remembered(link, "source", SourceTree, read)
     except _UNREADABLE:
         return None
-    if note:
-        store.cache.remember(note, json.dumps(asdict(tree)))
-    return tree
 
 
 def _of_git(url: str, subfolder: str, work: Path, variables: Mapping[str, str]) -> SourceTree | None:

@@ -68,7 +68,7 @@ class Cache:
         return _can_write(self.root)
 
     def folder(self, part: str, *below: str) -> Path:
-        """One that can be written."""
+        """One that can be written: below `root` if possible, else below `spare`."""
         shared = self.root.joinpath(part, *below)
         may_last = not (below and below[0].startswith(_THIS_RUN))
         return shared if may_last and _can_write(shared) else files.folder(self.spare.joinpath(part, *below))

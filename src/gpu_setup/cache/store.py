@@ -1,11 +1,12 @@
 """Gets wheels, or just their metadata, from wherever their links point, through the cache."""
 
 import contextlib
+import json
 import os
 import re
-import time
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,11 +26,11 @@ from gpu_setup.net.partial_file import PartialFile
 from gpu_setup.net.transfer import Remote, describe
 from gpu_setup.recovery import folder_lock
 from gpu_setup.system import files, tasks
+from gpu_setup.text import serial
 
 T = TypeVar("T")
 MAX_MEMBER = 8 << 20
-_PART, _CHECKED, _HELD = "download.part", "checked", "held"
-_HELD_SECONDS = 86400
+_PART, _CHECKED = "download.part", "checked"
 
 
 def member_text(archive: zipfile.ZipFile, name: str) -> str:
@@ -64,7 +65,6 @@ class Store:
         self._remotes: dict[str, Remote] = {}
         self._unvalidated: dict[str, str] = {}
         self._checked: set[Path] = set()
-        self._members: dict[Path, list[Member] | None] = {}
         self._metadata: dict[Link, Metadata] = {}
 
     def remote(self, link: Link) -> Remote:
@@ -142,9 +142,7 @@ class Store:
     def unpacked_members(self, link: Link) -> list[Member] | None:
         """None unless its files are in the cache and look whole."""
         kept = self.unpacked(link)
-        if kept and kept.folder not in self._members:
-            self._members[kept.folder] = kept.members()
-        return self._members[kept.folder] if kept else None
+        return kept.members() if kept else None
 
     def bytes_to_install(self, link: Link) -> int:
         """Those to fetch, for its files."""
@@ -191,16 +189,9 @@ class Store:
                 (entry / _CHECKED).write_text(_stamp(path))
             yield path, result
 
-    def hold(self, wheel: Path) -> None:
-        """Keeps installs from removing a wheel that `download` has yet to copy."""
-        if self.cache.has(wheel):
-            with contextlib.suppress(OSError):
-                wheel.with_name(_HELD).touch()
-
     def release(self, wheel: Path, *, is_unpacked: bool) -> None:
         """Within `reading`: removes a wheel that nobody needs again."""
-        held = wheel.with_name(_HELD)
-        if not self.cache.has(wheel) or (held.exists() and time.time() - held.stat().st_mtime < _HELD_SECONDS):
+        if not self.cache.has(wheel):
             return
         if not self.cache.lasts(wheel) or (is_unpacked and not self.cache.is_shared()):
             with contextlib.suppress(OSError):
@@ -218,6 +209,22 @@ class Store:
             return path
         with self.reading(link, lambda wheel: _test_zip(link, wheel)) as (path, _):
             return path
+
+    def remembered(self, link: Link, subject: str, kind: type[T], read: Callable[[], T | None]) -> T | None:
+        """What `read` makes of the file, kept as a note. None where the file cannot be read in that way.
+
+        Give `subject` a new number when the same file would be read differently.
+        """
+        try:
+            note = f"{self.identity(link)}.{subject}"
+            if kept := self.cache.recall(note):
+                return serial.load(kind, serial.loads(kept))
+            found = read()
+        except (remote_zip.NoRange, NetworkError, ValueError, *BAD_ZIP):
+            return None
+        if found is not None:
+            self.cache.remember(note, json.dumps(found, default=asdict))
+        return found
 
     def peek(self, link: Link) -> zipfile.ZipFile:
         """The wheel as a zip without downloading it. Raises remote_zip.NoRange where that cannot be done."""

@@ -104,7 +104,10 @@ class Unpacked:
         return False
 
     def _untouched(self, *, is_suspect: bool) -> tuple[list[Member], list[os.stat_result]] | None:
-        """An edit through any link shows in a file's time. So does a copy of the cache, which the CRC then clears."""
+        """An edit through any link shows in a file's time. So does a copy of the cache, which the CRC then clears.
+
+        An edit that keeps the time is found only with `is_suspect`, which a repair and --reinstall set.
+        """
         members, times = self._listing()
         found = [os.stat(self._path(number)) for number in range(len(members))]
         if [file.st_size for file in found] != [member.size for member in members]:

@@ -67,6 +67,7 @@ def _entry(path: Path) -> Entry:
     files = list(_files(path))
     size, shared = sum(size for size, _ in files), sum(size for size, is_shared in files if is_shared)
     kind, name = _kind_and_name(path)
+    # No link shows that an environment has the files of a packed wheel, so only its last use counts.
     is_in_use = Unpacked(path).is_in_use() if kind == "unpacked" else kind == "build" and 2 * shared > size
     return Entry(path, kind, name, size, shared, _last_used(path), is_in_use)
 

@@ -1,10 +1,9 @@
 """The torch builds that the indexes list today, matched with the catalog or, where that is silent, read by Range."""
 
-import json
 import re
 import zipfile
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
@@ -18,11 +17,9 @@ from gpu_setup.index.sources import Source
 from gpu_setup.model import Backend, Build, Channel, Python
 from gpu_setup.model.build import backend_of
 from gpu_setup.model.errors import NetworkError
-from gpu_setup.net.download import BAD_ZIP
 from gpu_setup.net.links import Link
-from gpu_setup.net.remote_zip import NoRange
 from gpu_setup.system.tasks import parallel
-from gpu_setup.text import numbers, serial
+from gpu_setup.text import numbers
 from gpu_setup.text.tables import table
 
 OTHER_VARIANT = "other"
@@ -171,17 +168,12 @@ def _read_archive(archive: zipfile.ZipFile) -> TorchBuildInfo | None:
 
 def read_wheel(store: Store, link: Link) -> TorchBuildInfo | None:
     """What a torch wheel says of itself, by Range and cached; None where it cannot be read that way."""
-    try:
-        note = f"{store.identity(link)}.contents"
-        if remembered := store.cache.recall(note):
-            return serial.load(TorchBuildInfo, serial.loads(remembered))
+
+    def read() -> TorchBuildInfo | None:
         with store.peek(link) as archive:
-            info = _read_archive(archive)
-    except (NoRange, NetworkError, ValueError, *BAD_ZIP):
-        return None
-    if info:
-        store.cache.remember(note, json.dumps(asdict(info)))
-    return info
+            return _read_archive(archive)
+
+    return store.remembered(link, "contents", TorchBuildInfo, read)
 
 
 def confirm(store: Store, candidate: Candidate) -> Candidate:
@@ -192,6 +184,7 @@ def confirm(store: Store, candidate: Candidate) -> Candidate:
     build = candidate.build
     if not candidate.link.version.local:
         build = replace(build, flavour=info.flavour)
+    # PyTorch's wheels for ROCm 7.14 and later do not tell their targets, so those stay a guess.
     if info.targets or build.backend not in ("cuda", "rocm"):
         build = replace(build, targets=info.targets, ptx=info.ptx, basis="read")
     return replace(candidate, build=build)

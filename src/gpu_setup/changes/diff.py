@@ -94,6 +94,7 @@ def diff(
         hashes={name: asked.hashes_for(name, own.version) for name, own in own_wheels.items()},
         requires_hashes=request.hash_mode != "listed",
         requested=frozenset(resolution.chosen_wheels),
+        # Under "symlink" too: symbolic links would break when the cache is cleared.
         may_link=request.installer != "pip" and request.sources.link_mode not in ("copy", "clone"),
         cache_is_suspect=isinstance(current, Replace) and current.reason in ("damaged", "fails-to-run", "reinstall"),
         precompile=request.verify,

@@ -131,7 +131,7 @@ def architecture(torch: Any, kind: str, card: Any) -> str:
 
 
 def gpus(torch: Any, kind: str, skip: list[str]) -> list[dict[str, Any]]:
-    if kind == "mps":
+    if kind == "mps":  # one device, even in an Intel Mac with several Radeons
         torch.ones(1, device="mps")
         memory = getattr(getattr(torch, "mps", None), "recommended_max_memory", lambda: 0)()
         name = "Radeon" if sys.platform == "darwin" and os.uname().machine == "x86_64" else "Apple GPU"

@@ -1,6 +1,5 @@
 """The command group, and the one place where errors become messages and exit codes."""
 
-import gc
 import importlib
 import os
 import sys
@@ -73,7 +72,6 @@ def run(arguments: Sequence[str], *, is_module: bool) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding=encoding, errors="replace")
-    gc.set_threshold(100_000)  # file lists make many objects and no garbage
     interrupts.stop_at_first()
     as_json = "--json" in arguments or os.environ.get("GPU_SETUP_JSON", "").lower() in ("1", "true", "yes", "on")
     try:

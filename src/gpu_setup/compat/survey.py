@@ -93,10 +93,7 @@ class Survey:
         torch = self.inventory.torch
         if torch is None or all(map(is_stable, package.symbols)) or self.symbols.lacks(package.symbols):
             return ""
-        return "{}.{}".format(
-            *numbers(torch.version),
-            0,
-        )
+        return "{}.{}".format(*numbers(torch.version), 0)
 
     def library_paths(self, names: Iterable[str]) -> dict[str, tuple[str, ...]]:
         return {name: compiled.library_paths(self.inventory.by_name[name]) for name in names}

@@ -13,6 +13,7 @@ _SITE_PATTERNS = ("Lib/site-packages", "lib/*/*-packages", "local/lib*/*/*-packa
 
 
 def create(work: Path) -> Path:
+    """A path in it is some 21 characters longer than in the venv, which counts toward Windows' 260 with pip."""
     prefix = files.new_folder(work)
     if os.name != "nt":  # one site-packages, also where Python has two
         (prefix / "lib").mkdir()

@@ -122,13 +122,7 @@ class Distribution:
 
     def absolute(self, path: str) -> str:
         """Where a path of its RECORD lies. Strings, since pathlib is slow over torch's ten thousand files."""
-        if ".." in path or os.sep != "/":
-            return os.path.normpath(os.path.join(self._site_text, path))
-        return f"{self._site_text}/{path}"
-
-    @cached_property
-    def _site_text(self) -> str:
-        return str(self.site)
+        return os.path.normpath(os.path.join(os.path.dirname(self.folder), path))
 
     @cached_property
     def paths(self) -> frozenset[str]:

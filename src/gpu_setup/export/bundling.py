@@ -41,12 +41,12 @@ def _files(resolution: Resolution) -> list[Link]:
 def _wheel(link: Link, resolution: Resolution, requirements: Requirements, index: Index, engine: Engine) -> Path:
     """The file, or the wheel built from it."""
     python = resolution.target.python
-    path = index.store.get(link)
-    index.store.hold(path)
+    path, folder = index.store.get(link), files.new_folder(engine.work)
+    if link.is_wheel and not link.path and files.link(path, folder / path.name):
+        path = folder / path.name  # an install that runs meanwhile may unpack the cache's, and remove it
     hashes.check(path, requirements.hashes_for(link.project, str(link.version)))
     if link.is_wheel:
         return path
-    folder = files.new_folder(engine.work)
     engine.build_wheel(path, folder, index.engine_settings(fallback_index(resolution.source)))
     built = next(folder.glob("*.whl"))
     if not tags.installable([links.from_path(built)], python):

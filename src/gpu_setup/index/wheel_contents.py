@@ -4,29 +4,20 @@ Most wheels have nothing to do with GPUs, so each gets a small sample first. Wha
 judged once it is staged.
 """
 
-import json
 import posixpath
 import re
 import zipfile
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import TypeVar
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 from gpu_setup.binaries import elf_head, fatbin, formats, library, sonames, torch_symbols
 from gpu_setup.binaries.library import Contents, Library
 from gpu_setup.binaries.torch_symbols import TorchSymbols
 from gpu_setup.binaries.zip_member import MemberHead
 from gpu_setup.cache.store import Store
-from gpu_setup.model.errors import NetworkError
-from gpu_setup.net.download import BAD_ZIP
 from gpu_setup.net.links import Link
-from gpu_setup.net.remote_zip import NoRange
 from gpu_setup.system.tasks import parallel
-from gpu_setup.text import serial
 
-T = TypeVar("T")
-_READER_VERSION = 1
-"""Part of each note's name: raise it when the same wheel would be read differently."""
 _HINT = re.compile(r"torch|cuda|gpu|rocm|nvidia|(?<![a-z])(hip|cu1\d)|(^|/)_C\b")
 _REGISTERS_KERNELS = ("__cudaRegisterFatBinary", "__hipRegisterFatBinary")
 _HASH = re.compile(r"[-.][0-9a-f]{8}(?=\.so)")
@@ -44,19 +35,6 @@ _KERNELS = 12 << 20
 @dataclass(frozen=True)
 class _Names:
     names: tuple[str, ...]
-
-
-def _remembered(store: Store, link: Link, subject: str, kind: type[T], read: Callable[[], T]) -> T | None:
-    """None where the wheel cannot be read without downloading it."""
-    try:
-        note = f"{store.identity(link)}.{subject}{_READER_VERSION}"
-        if text := store.cache.recall(note):
-            return serial.load(kind, serial.loads(text))
-        found = read()
-    except (NoRange, NetworkError, ValueError, *BAD_ZIP):
-        return None
-    store.cache.remember(note, json.dumps(found, default=asdict))
-    return found
 
 
 def _installed_path(member: zipfile.ZipInfo) -> str:
@@ -169,8 +147,8 @@ def _read(store: Store, link: Link, *, is_known: bool) -> Contents:
 
 def contents(store: Store, link: Link, *, is_known: bool = False) -> Contents:
     """`is_known` spares the sample, for a package that is known to bear on the GPU."""
-    subject = "needs" if is_known else "sample"
-    return _remembered(store, link, subject, Contents, lambda: _read(store, link, is_known=is_known)) or Contents()
+    subject = "needs1" if is_known else "sample1"
+    return store.remembered(link, subject, Contents, lambda: _read(store, link, is_known=is_known)) or Contents()
 
 
 def library_paths(store: Store, link: Link) -> tuple[str, ...]:
@@ -178,7 +156,7 @@ def library_paths(store: Store, link: Link) -> tuple[str, ...]:
         with store.peek(link) as archive:
             return _Names(tuple(map(_installed_path, _shared_libraries(archive))))
 
-    found = _remembered(store, link, "paths", _Names, read)
+    found = store.remembered(link, "paths1", _Names, read)
     return found.names if found else ()
 
 
@@ -190,5 +168,5 @@ def stable_symbols(store: Store, torch: Link) -> TorchSymbols:
         texts = parallel(lambda info: MemberHead(fetch, info).read(info.compress_size).decode("latin-1"), headers)
         return _Names(tuple(sorted(torch_symbols.from_headers(texts).names)))
 
-    found = _remembered(store, torch, "stable", _Names, read)
+    found = store.remembered(torch, "stable1", _Names, read)
     return TorchSymbols(frozenset(found.names if found else ()))

@@ -160,7 +160,7 @@ def commit(folder: str, moves: Sequence[Move]) -> None:
         if error.errno != errno.EXDEV:
             raise
         # overlayfs cannot rename a folder of a lower image layer. Keep a copy for the way back instead; it is
-        # deleted with the work folder, so it never reaches the new layer.
+        # deleted with the work folder, so it never reaches the new layer. That costs its disk space, and seconds.
         _swap(folder, moves, by_copy=True)
 
 

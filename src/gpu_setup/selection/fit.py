@@ -122,7 +122,7 @@ def is_proven(build: Build, gpus: Sequence[Gpu]) -> bool:
 
 
 def _has_driver_before_windows_10(build: Build, gpus: Sequence[Gpu]) -> bool:
-    """ROCm and XPU came to Windows after their makers' drivers had left 7 and 8."""
+    """ROCm and XPU came to Windows after their makers' drivers had left 7 and 8. Verification tells the rest."""
     return build.backend == "cuda" and numbers(first_driver(gpus)) <= numbers(LAST_BEFORE_WINDOWS_10)
 
 

@@ -45,7 +45,7 @@ def _content(archive: zipfile.ZipFile, file: BinaryIO, info: zipfile.ZipInfo, en
         raise Corrupt(f"its member {info.filename!r} overlaps another")
     packed = (file.read(min(_READ, info.compress_size - done)) for done in range(0, info.compress_size, _READ))
     if info.compress_type == zipfile.ZIP_DEFLATED:
-        yield from deflate.inflated(packed, info.file_size)
+        yield from deflate.inflated(packed)
     elif info.compress_type == zipfile.ZIP_STORED:
         yield from packed
     else:

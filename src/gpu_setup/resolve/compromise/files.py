@@ -1,18 +1,14 @@
 """The file behind each package that an engine has resolved. uv's dry run does not tell."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
-from gpu_setup import text
-from gpu_setup.cache import cache
 from gpu_setup.engines.base import ResolvedPackage
 from gpu_setup.index.sources import Source
 from gpu_setup.model.errors import GpuSetupError
 from gpu_setup.net.links import Link, from_path, local_path
 from gpu_setup.resolve.others.solver import Solver, fallback_index
-from gpu_setup.text import serial
 
 
 def _of_direct_wheel(location: str) -> Link:
@@ -22,27 +18,9 @@ def _of_direct_wheel(location: str) -> Link:
 
 
 class Files:
-    """An index never changes a file that it lists with a hash, so those answers are kept in the cache."""
-
     def __init__(self, solver: Solver) -> None:
-        self._solver, self._cache = solver, solver.index.store.cache
+        self._solver = solver
         self._found: dict[tuple[str, str], Link | None] = {}
-
-    def _note(self, name: str, version: str) -> str:
-        return f"{cache.key(name, version, self._solver.python, self._solver.index.settings.urls)}.link"
-
-    def _recall(self, name: str, version: str) -> Link | None:
-        try:
-            link = serial.load(Link, serial.loads(self._cache.recall(self._note(name, version)) or ""))
-        except ValueError:
-            return None
-        return link if link.path is None or link.path.exists() else None
-
-    def _remember(self, name: str, version: str, link: Link) -> None:
-        """Not an address with a token, which may lapse, and which others could read there."""
-        link = replace(link, urls=tuple(map(text.without_userinfo, link.urls)))
-        if (link.path or link.sha256) and text.without_secrets(link.urls[0]) == link.urls[0]:
-            self._cache.remember(self._note(name, version), json.dumps(asdict(link)))
 
     def _locate(self, versions: dict[str, str], torch_source: Source | None) -> None:
         solver = self._solver
@@ -55,8 +33,6 @@ class Files:
             if link and link.path:  # it may be replaced under the same name, so its size and time stand for it
                 link = replace(link, sha256=None)
             self._found[name, version] = link
-            if link:
-                self._remember(name, version, link)
 
     def of(self, packages: Mapping[str, ResolvedPackage], torch_source: Source | None = None) -> dict[str, Link]:
         """For those that come as a file."""
@@ -74,9 +50,6 @@ class Files:
                 and name not in sources.by_name
             ):
                 versions[name] = package.version
-        for pair in versions.items() - self._found.keys():
-            if link := self._recall(*pair):
-                self._found[pair] = link
         if unknown := dict(versions.items() - self._found.keys()):
             self._locate(unknown, torch_source)
         return links | {name: link for name, version in versions.items() if (link := self._found[name, version])}
