@@ -35,7 +35,8 @@ def test_wrong_usage(words):
 
 
 @pytest.mark.parametrize(
-    ("words", "meant"), [(["instal"], "install"), (["Docter"], "doctor"), (["cache", "clean"], "clear")]
+    ("words", "meant"),
+    [(["instal"], "install"), (["Docter"], "doctor"), (["cache", "clean"], "clear"), (["cache", "purge"], "clear")],
 )
 def test_a_mistyped_command_gets_the_nearest(words, meant):
     assert f"Did you mean '{meant}'?" in cli(*words, code=2).stderr

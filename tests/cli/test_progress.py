@@ -38,10 +38,19 @@ def test_a_log_gets_four_lines_for_any_number_of_wheels():
     shown = []
     lines = Lines(shown.append)
     lines.update(Event("detail", "Fetching", total=4_000_000_000, is_status=True))
-    for done in range(1, 101):
+    for done in range(101):
         for wheel in range(40):
             lines.update(Event("download", f"{wheel}.whl", done=done * 1_000_000, total=100_000_000))
     assert shown == [f"fetched {done}.0 GB of 4.0 GB" for done in (1, 2, 3, 4)]
+
+
+def test_a_resumed_download_counts_from_where_it_was():
+    shown = []
+    lines = Lines(shown.append)
+    lines.update(Event("detail", "Fetching", total=400_000_000, is_status=True))
+    for done in (600, 650, 800):
+        lines.update(Event("download", "torch.whl", done=done * 1_000_000, total=1_000_000_000))
+    assert shown == ["fetched 200.0 MB of 400.0 MB"]
 
 
 @not_on_windows("a command is never broken there")

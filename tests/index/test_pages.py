@@ -2,13 +2,12 @@
 
 import json
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_setup.index import tags
 from gpu_setup.index.listing import Listings
-from gpu_setup.index.page import Offers, Page, page_of
+from gpu_setup.index.page import Page, links_on, page_of
 from gpu_setup.index.sources import Source
 from gpu_setup.model import Python
 from gpu_setup.net.client import Access, Client
@@ -30,17 +29,10 @@ addresses = st.sampled_from(["{}", "../a-b-c/{}", "https://a-b.test/{}#sha256=00
 def test_no_file_that_fits_is_passed_over(name, address, escaped, python, is_json):
     href = address.format(name.replace(escaped, f"%{ord(escaped):02X}"))
     page = Page(URL, json.dumps({"files": [{"url": href}]}) if is_json else page_of([href]), is_json)
-    found = tags.installable(Offers(page, URL).links(python), python)
+    found = tags.installable(links_on(page, URL), python)
     assert [link.filename for link in found] == [link.filename for link in tags.installable([Link(name, ())], python)]
 
 
-def test_each_python_gets_its_own_files_and_no_others_are_looked_at():
-    files = ["torch-2.9.0-cp311-cp311-linux_x86_64.whl", "torch-2.9.0-cp312-cp312-win_amd64.whl"]
-    offers = Offers(Page(URL, page_of(files)), URL)
-    assert [[link.filename for link in offers.links(python)] for python in (LINUX, WINDOWS)] == [files[:1], files[1:]]
-
-
-@pytest.mark.parametrize(("files", "requests"), [(["torch-2.9.0-cp312-cp312-win_amd64.whl"], 1), (["../"], 2)])
 def test_a_mirror_is_tried_as_a_flat_one_only_if_its_page_has_no_file_at_all(index, files, requests):
     index.intercept = lambda handler: handler.reply(200, page_of(files).encode())
     source = Source(f"{index.url}/whl/cpu", mirror=f"{index.url}/whl")

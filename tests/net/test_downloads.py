@@ -7,6 +7,7 @@ import math
 import random
 import threading
 import zipfile
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -17,8 +18,10 @@ from gpu_setup import NetworkError
 from gpu_setup.cache.cache import Cache
 from gpu_setup.cache.store import Store
 from gpu_setup.model.progress import Reporter
-from gpu_setup.net.client import Access, Client
+from gpu_setup.net import transfer
+from gpu_setup.net.client import ATTEMPTS, Access, Client
 from gpu_setup.net.links import Link
+from gpu_setup.net.remote_zip import open_zip
 from gpu_setup.staging.extract import extract
 from gpu_setup.system import tasks
 
@@ -136,3 +139,28 @@ def test_no_thread_outlives_its_stage(index, install, call, fails):
     with pytest.raises(NetworkError) if fails else contextlib.nullcontext():
         install("rtx-4080", "torch", "plain")
     assert len(running) > 4 and not any(running.values()) and not our_threads()
+
+
+def test_a_server_that_stays_silent_is_said_to_be_and_is_not_tried_for_long(refused, call, index, monkeypatch):
+    monkeypatch.setenv("PIP_TIMEOUT", "0.3")
+    monkeypatch.setattr(transfer, "backoff", lambda failures: 0)
+    index.add("whl/cpu", wheels.torch(NEW, ballast=16 * MB))
+    index.quota = 4 * MB
+    refused("unreachable", "bare-server")
+    index.quota = math.inf
+    assert "Trying again" in call.said()
+    assert max(Counter(headers["Range"] for *_, headers in index.log if "Range" in headers).values()) <= ATTEMPTS + 1
+
+
+def test_a_directory_is_read_from_a_server_that_cuts_long_answers_off(index):
+    name, body = "torch-1-py3-none-any.whl", archive_of([1] * 20, comment=bytes(10_000))
+
+    def cut_off(handler):
+        start, end = map(int, handler.headers["Range"].removeprefix("bytes=").split("-"))
+        handler.close_connection = True
+        sent, span = body[start : end + 1], f"bytes {start}-{end}/{len(body)}"
+        return handler.reply(206, sent[:60_000], Content_Length=len(sent), Content_Range=span, Connection="close")
+
+    index.intercept = cut_off
+    with open_zip(Client(Access()), transfer.Remote(f"{index.url}/{name}", len(body))) as archive:
+        assert len(archive.namelist()) == 20

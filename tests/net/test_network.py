@@ -18,15 +18,13 @@ from urllib3.exceptions import MaxRetryError
 
 from gpu_setup.api.export import export
 from gpu_setup.index import listing
-from gpu_setup.index.page import Offers, Page
-from gpu_setup.model import Python
+from gpu_setup.index.page import Page, links_on
 from gpu_setup.model.errors import NetworkError
 from gpu_setup.net import adapter, client, failures
 from gpu_setup.net.client import Access, Client
 from gpu_setup.system.tasks import parallel
 
 NEW = "2.16.0+cpu"
-LINUX = Python("3.11", "linux_x86_64")
 
 
 @pytest.fixture
@@ -164,7 +162,7 @@ def test_kinds_of_mirror(install, index, venv, tmp_path, shape):
         index.intercept = lambda handler: handler.path.startswith("/whl") and handler.reply(404)
     if shape == "vendor-links":
         page = index.page("whl/cpu", "torch").replace('"/whl', '"https://download-r2.pytorch.org/whl')
-        assert {url for link in Offers(Page(mirror, page), mirror, mirror).links(LINUX) for url in link.urls} == {
+        assert {url for link in links_on(Page(mirror, page), mirror, mirror) for url in link.urls} == {
             f"{mirror}/cpu/torch-{version}%2Bcpu-py3-none-any.whl" for version in ("2.2.2", "2.8.0", "2.14.1", "2.16.0")
         }
     if shape == "folder":
@@ -182,7 +180,7 @@ def test_links_of_pytorchs_second_host_fall_back_to_the_first():
         '<a href="https://download-r2.pytorch.org/whl/cpu/torch-2.9.0+cpu-py3-none-any.whl">',
     )
     hosts = ("download-r2.pytorch.org", "download.pytorch.org")
-    assert Offers(page, page.url).links(LINUX)[0].urls == tuple(
+    assert links_on(page, page.url)[0].urls == tuple(
         f"https://{host}/whl/cpu/torch-2.9.0%2Bcpu-py3-none-any.whl" for host in hosts
     )
 
@@ -191,7 +189,7 @@ def test_a_page_cannot_name_files_outside_the_cache_or_on_this_disk():
     page = (
         '<a href="..%2F..%2Ftorch-2.9.0-py3-none-any.whl"></a><a href="file:///etc/torch-2.9.0-py3-none-any.whl"></a>'
     )
-    assert Offers(Page("http://127.0.0.1/torch/", page), "").links(LINUX) == []
+    assert links_on(Page("http://127.0.0.1/torch/", page), "") == []
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,8 @@ class _Tally:
     def __init__(self) -> None:
         self.total = 0
         self._done: dict[str, int] = {}
+        self._before: dict[str, int] = {}
+        """What an earlier run had fetched of each file, which is no part of the total."""
 
     @property
     def done(self) -> int:
@@ -39,7 +41,8 @@ class _Tally:
         if event.is_status:
             self.total, self._done = event.total, {}
         else:
-            self._done[event.message] = event.done
+            before = self._before[event.message] = min(event.done, self._before.get(event.message, event.done))
+            self._done[event.message] = event.done - before
 
 
 class Lines:

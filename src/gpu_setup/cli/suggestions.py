@@ -2,6 +2,9 @@
 
 import click
 
+_INSTEAD = {"uninstall": "Use `pip uninstall`.", "purge": "Did you mean 'clear'?"}
+"""pip's commands, whose nearest spelling here means something else."""
+
 
 class SuggestingGroup(click.Group):
     def resolve_command(
@@ -11,6 +14,8 @@ class SuggestingGroup(click.Group):
         if typed not in commands and not ctx.resilient_parsing:
             import difflib
 
+            if typed in _INSTEAD:
+                raise click.UsageError(f"There is no command {typed!r}. {_INSTEAD[typed]}", ctx)
             if nearest := difflib.get_close_matches(typed.lower(), commands, 1, 0.7):
                 raise click.UsageError(f"There is no command {typed!r}. Did you mean {nearest[0]!r}?", ctx)
         return super().resolve_command(ctx, args)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 
 from gpu_setup.index import tags
-from gpu_setup.index.page import FILE_NAME, Offers, Page
+from gpu_setup.index.page import FILE_NAME, Page, links_on, links_to_vendor
 from gpu_setup.index.sources import Source
 from gpu_setup.model import Python
 from gpu_setup.model.errors import NetworkError
@@ -46,7 +46,7 @@ class Listings:
         self.login_pages: set[str] = set()
         self.mirror_links_to_vendor = False
         self._provided: dict[str, Callable[[], list[Link]]] = {}
-        self._outcomes: dict[tuple[str, bool], Offers | list[Link] | NetworkError] = {}
+        self._outcomes: dict[tuple[str, bool], list[Link] | NetworkError] = {}
         self._locks: dict[tuple[str, bool], threading.Lock] = {}
         self._statuses: dict[str, int] = {}
         self._roots: set[str] = set()
@@ -83,7 +83,7 @@ class Listings:
             raise NetworkError("login-required", message, fix)
         return Page(response.url, text, "json" in response.headers.get("Content-Type", ""))
 
-    def _read(self, listing: Source) -> Offers | list[Link]:
+    def _read(self, listing: Source) -> list[Link]:
         """`listing.url` is one page, folder or file."""
         path = local_path(listing.url)
         if path and path.is_dir() and (listing.flat or not (path / "index.html").exists()):
@@ -93,16 +93,15 @@ class Listings:
         page = self.page(listing.url)
         if page is None:
             return []
-        offers = Offers(page, without_userinfo(listing.url), listing.mirror)
-        if listing.mirror and offers.links_to_vendor:
+        if listing.mirror and links_to_vendor(page):
             self.mirror_links_to_vendor = True
-        return offers
+        return links_on(page, without_userinfo(listing.url), listing.mirror)
 
     def provide(self, source: Source, links: Callable[[], list[Link]]) -> None:
         """Gives a flat source these files, in place of whatever lies at its address."""
         self._provided[source.url] = links
 
-    def _read_once(self, listing: Source) -> Offers | list[Link]:
+    def _read_once(self, listing: Source) -> list[Link]:
         """A failure is remembered too."""
         if listing.url in self._provided:
             return self._provided[listing.url]()
@@ -128,8 +127,7 @@ class Listings:
         found = self._read_once(source if source.flat else replace(source, url=f"{base}/{project}/"))
         if not found and source.mirror:  # some mirrors keep one flat listing for each flavour
             found = self._read_once(replace(source, url=f"{base}/", flat=True))
-        offered = found.links(python) if isinstance(found, Offers) else found
-        own = (link for link in offered if _belongs(link, project))
+        own = (link for link in found if _belongs(link, project))
         allowed = (link for link in own if not link.is_yanked or _is_pinned_exactly(link, wanted))
         return tags.installable(allowed, python)
 

@@ -7,9 +7,7 @@ from html import escape
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin, urlsplit
 
-from gpu_setup.index import tags
 from gpu_setup.index.vendors import is_vendors
-from gpu_setup.model import Python
 from gpu_setup.net.links import Link
 from gpu_setup.text import serial, without_userinfo
 
@@ -69,52 +67,38 @@ def _json_anchors(text: str) -> list[_Anchor]:
     return anchors
 
 
-class Offers:
-    """Most of a page's files are for other platforms, and are passed over before their addresses are worked out."""
+def _link(anchor: _Anchor, page: Page, base: str, listed_at: str, mirror: str | None) -> Link | None:
+    href = anchor.get("href") or ""
+    try:
+        url = urljoin(urljoin(page.url, base), href)
+        parts = urlsplit(url)
+    except ValueError:
+        return None
+    filename = unquote(parts.path.rpartition("/")[2])
+    allowed = ("http", "https", "file") if page.url.startswith("file:") else ("http", "https")
+    if not FILE_NAME.fullmatch(filename) or parts.scheme not in allowed:
+        return None
+    digest = re.fullmatch(r"sha256=([0-9a-f]{64})", parts.fragment.lower())
+    return Link(
+        filename,
+        _locations(href, url, mirror),
+        digest[1] if digest else None,
+        any(anchor.get(f"data-{kind}-metadata", "false") != "false" for kind in ("core", "dist-info")),
+        anchor.get("data-requires-python"),
+        listed_at,
+        is_yanked="data-yanked" in anchor,
+    )
 
-    def __init__(self, page: Page, listed_at: str, mirror: str | None = None) -> None:
-        html = _Anchors()
-        html.feed("" if page.is_json else page.text)
-        self._anchors = _json_anchors(page.text) if page.is_json else html.found
-        self._url, self._base, self._listed_at, self._mirror = page.url, html.base, listed_at, mirror
-        self._links: dict[Python, list[Link]] = {}
 
-    def __bool__(self) -> bool:
-        """Whether there is a file for any platform."""
-        return any(map(self._link, self._anchors))
+def links_on(page: Page, listed_at: str, mirror: str | None = None) -> list[Link]:
+    html = _Anchors()
+    html.feed("" if page.is_json else page.text)
+    anchors = _json_anchors(page.text) if page.is_json else html.found
+    return list(filter(None, (_link(anchor, page, html.base, listed_at, mirror) for anchor in anchors)))
 
-    @property
-    def links_to_vendor(self) -> bool:
-        return any(is_vendors(anchor.get("href") or "") for anchor in self._anchors)
 
-    def links(self, python: Python) -> list[Link]:
-        """All that this Python can install, and perhaps others."""
-        if python not in self._links:
-            likely = (anchor for anchor in self._anchors if not tags.is_for_another(anchor.get("href") or "", python))
-            self._links[python] = list(filter(None, map(self._link, likely)))
-        return self._links[python]
-
-    def _link(self, anchor: _Anchor) -> Link | None:
-        href = anchor.get("href") or ""
-        try:
-            url = urljoin(urljoin(self._url, self._base), href)
-            parts = urlsplit(url)
-        except ValueError:
-            return None
-        filename = unquote(parts.path.rpartition("/")[2])
-        allowed = ("http", "https", "file") if self._url.startswith("file:") else ("http", "https")
-        if not FILE_NAME.fullmatch(filename) or parts.scheme not in allowed:
-            return None
-        digest = re.fullmatch(r"sha256=([0-9a-f]{64})", parts.fragment.lower())
-        return Link(
-            filename,
-            _locations(href, url, self._mirror),
-            digest[1] if digest else None,
-            any(anchor.get(f"data-{kind}-metadata", "false") != "false" for kind in ("core", "dist-info")),
-            anchor.get("data-requires-python"),
-            self._listed_at,
-            is_yanked="data-yanked" in anchor,
-        )
+def links_to_vendor(page: Page) -> bool:
+    return any(map(is_vendors, re.findall(r"https?://[^/\s\"']+/", page.text)))
 
 
 def page_of(urls: Iterable[str]) -> str:

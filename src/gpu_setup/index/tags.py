@@ -1,6 +1,5 @@
 """Which wheel files a Python can install, for any platform."""
 
-import re
 from collections.abc import Iterable
 from functools import cache
 
@@ -11,8 +10,6 @@ from gpu_setup.model import Python
 from gpu_setup.net.links import Link
 from gpu_setup.text import numbers
 
-_TAG = r"[a-z]\w*(?:\.[a-z]\w*)*"
-_TAGS = re.compile(rf"({_TAG}-{_TAG}-{_TAG})\.whl", re.ASCII)
 _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
@@ -38,17 +35,6 @@ def _preference(python: Python) -> dict[tags.Tag, int]:
         *tags.compatible_tags(version, interpreter, platforms),
     ]
     return {tag: place for place, tag in enumerate(ordered) if not (python.free_threaded and tag.abi == "abi3")}
-
-
-@cache
-def _fits(compressed_tags: str, python: Python) -> bool:
-    return not _preference(python).keys().isdisjoint(tags.parse_tag(compressed_tags))
-
-
-def is_for_another(address: str, python: Python) -> bool:
-    """Whether it plainly ends in the name of a wheel whose tags this Python does not take."""
-    found = _TAGS.fullmatch("-".join(address.partition("#")[0].partition("?")[0].rsplit("-", 3)[1:]))
-    return found is not None and not _fits(found[1], python)
 
 
 @cache

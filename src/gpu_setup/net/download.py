@@ -79,12 +79,15 @@ class Download:
         spans = Ledger(self.part, size)
 
         def fill(url: str) -> None:
-            Transfer(self.client, url, self.part, spans, lambda: self._report(size - spans.missing, size)).run()
+            Transfer(
+                self.client, self.reporter, url, self.part, spans, lambda: self._report(size - spans.missing, size)
+            ).run()
 
         def read() -> T:
             return read_checked(PartialFile(self.part, spans), self.link.sha256, reader)
 
         with contextlib.closing(spans):
+            self._report(size - spans.missing, size)
             if spans.missing < size:
                 self.reporter.notice("Carrying on from where an earlier download stopped.")
             try:

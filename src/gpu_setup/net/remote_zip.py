@@ -27,7 +27,9 @@ def fetch(client: Client, url: str, start: int, end: int, failures: int = 0) -> 
         if error.code != "unreachable" or failures + 1 == ATTEMPTS:
             raise
     tasks.pause(backoff(failures))
-    return fetch(client, url, start, end, failures + 1)
+    middle = (start + end + 1) // 2  # in halves, for a server that cuts every long answer off
+    halves = ((low, high) for low, high in ((start, middle), (middle, end)) if low < high)
+    return b"".join(fetch(client, url, low, high, failures + 1) for low, high in halves)
 
 
 class _RangeFile(io.RawIOBase):

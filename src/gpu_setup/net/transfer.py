@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpu_setup.model.errors import NetworkError
+from gpu_setup.model.progress import Reporter
 from gpu_setup.net.client import ATTEMPTS, Client, backoff
-from gpu_setup.net.failures import http_error, unreachable
+from gpu_setup.net.failures import host_of, http_error, unreachable
 from gpu_setup.net.ledger import Ledger, Span
 from gpu_setup.system import tasks
 
@@ -85,6 +86,7 @@ def fetch_unsized(client: Client, url: str, part: Path) -> None:
 @dataclass
 class Transfer:
     client: Client
+    reporter: Reporter
     url: str
     part: Path
     ledger: Ledger
@@ -117,6 +119,8 @@ class Transfer:
             if status != 200 or self._in_parallel:
                 raise NetworkError("unreachable", f"{self.url} answered a Range request wrongly.", "Try again later.")
             self.ledger.start_over(span)
+            if self.ledger.was_rewritten:
+                self.reporter.notice(f"{host_of(self.url)} sends only whole files, so the download starts over.")
             return self._receive(response, span)
 
     def _finish(self, span: Span) -> None:
@@ -127,9 +131,11 @@ class Transfer:
                 self._attempt(span)
             except NetworkError as error:
                 failures = 0 if self._ranged and span[0] > before else failures + 1
-                if error.code != "unreachable" or failures >= ATTEMPTS or (self._in_parallel and not self._ranged):
+                if error.code != "unreachable" or failures >= ATTEMPTS or (self._in_parallel and failures):
                     raise
-                tasks.pause(backoff(failures) if failures else 0)
+                if failures:
+                    self.reporter.notice(f"{error.message} Trying again.")
+                    tasks.pause(backoff(failures))
 
     def _fetch_piece(self) -> bool:
         """False when none is left."""
@@ -148,11 +154,8 @@ class Transfer:
                 pass
 
     def run(self) -> None:
-        """The first piece shows whether the server takes Range. One connection then fetches what the many have left."""
-        self._fetch_piece()
-        if self.ledger.missing:
+        """One connection shows that the server answers, and takes Range. Several go on until they meet trouble."""
+        while self._fetch_piece() and self.ledger.missing:
             self._in_parallel = True
             tasks.parallel(self._as_one_of_many, range(CONNECTIONS))
             self._in_parallel = False
-        while self._fetch_piece():
-            pass

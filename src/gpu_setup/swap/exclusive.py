@@ -41,5 +41,8 @@ def exclusive(environment: Environment, reporter: Reporter) -> Iterator[None]:
         try:
             files.folder(environment.work)
             yield
+        except BaseException:
+            reporter.status("Cleaning up")  # a half-made stage can take seconds to delete
+            raise
         finally:
             journal.recover(home)
