@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -33,6 +34,7 @@ def test_no_file_that_fits_is_passed_over(name, address, escaped, python, is_jso
     assert [link.filename for link in found] == [link.filename for link in tags.installable([Link(name, ())], python)]
 
 
+@pytest.mark.parametrize(("files", "requests"), [(["torch-2.9.0-cp312-cp312-win_amd64.whl"], 1), (["../"], 2)])
 def test_a_mirror_is_tried_as_a_flat_one_only_if_its_page_has_no_file_at_all(index, files, requests):
     index.intercept = lambda handler: handler.reply(200, page_of(files).encode())
     source = Source(f"{index.url}/whl/cpu", mirror=f"{index.url}/whl")
