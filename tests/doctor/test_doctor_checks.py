@@ -16,12 +16,15 @@ from gpu_setup.doctor.diagnose import diagnose
 from gpu_setup.doctor.toolchain import OpenClPlatform, Toolchain
 from gpu_setup.environment.mismatches import MovedRuntime
 from gpu_setup.environment.state import State
+from gpu_setup.imports.failure import ImportFailure
+from gpu_setup.imports.statements import Statement
 from gpu_setup.machine import machine_file
 from gpu_setup.model import DeviceCheck, PackageCheck, Verification, codes
 
 PASSED = Verification("2", (CPU_OK, DeviceCheck("cuda:0", "ok")))
 FROM_SYSTEM = replace(PASSED, system_libraries=("/usr/lib/libnccl.so.2.28.3",))
 FOR_CUDA_12 = Conflict(GpuPackage("flash", "1", requires=frozenset({"torch"})), "cuda-major", "12")
+DOES_NOT_IMPORT = ImportFailure(Statement("models", "models", is_main=True), "1", "ValueError", "ValueError: no")
 SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 MODULE = "/lib/modules/6.19.2/updates/dkms/nvidia.ko.zst"
 
@@ -232,6 +235,8 @@ CASES = [
     ),
 ]
 CASES += [
+    ("import-failed", "warning", replace(healthy(), import_failures=(DOES_NOT_IMPORT,)), healthy()),
+    ("compile-unavailable", "warning", healthy(unknown_to_triton=("GB10",)), healthy()),
     ("pin-broken", "warning", healthy(dead_pin="file:///gone"), healthy()),
     ("compile-unavailable", "warning", healthy(removed_triton="triton"), healthy()),
     (

@@ -40,10 +40,10 @@ def test_each_package_is_tried_apart_from_the_others(install, call, shelves, tab
         "liar": ("error", "call", "cuda:0"),
         "loads": ("ok", "load", "cpu"),
     }
-    assert (result.exit_code, [finding.packages for finding in result.findings]) == (0, [("aborts",), ("liar",)])
+    assert (result.exit_code, [finding.packages for finding in result.findings]) == (0, [("liar",), ("aborts",)])
     assert "caller 1: works on cuda:0" in call.said()
     verified = call(gpu_setup.verify, "rtx-4080")
-    assert codes(verified, "error") == ["package-failed"] * 2 and results(verified) == results(result)
+    assert codes(verified, "error") == ["package-failed", "import-failed"] and results(verified) == results(result)
 
 
 @pytest.mark.parametrize(("machine", "gpus", "more"), [("rtx-4080", 1, []), ("eight-h100", 8, ["all-reduce"])])

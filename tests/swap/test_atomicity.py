@@ -171,9 +171,8 @@ def test_an_error_at_any_rename_restores_everything(old, install, refused, monke
                 return counts.append(left)
             except (OSError, KeyboardInterrupt):
                 assert {path: digest for path, digest in old.snapshot().items() if ".gpu-setup" not in path} == before
-                shutil.copytree(
-                    f"{folder}/spare", f"{folder}/work", dirs_exist_ok=True, ignore=lambda _, n: {"lib64"} & set(n)
-                )
+                shutil.rmtree(f"{folder}/work", ignore_errors=True)
+                shutil.copytree(f"{folder}/spare", f"{folder}/work", symlinks=True, dirs_exist_ok=True)
 
     monkeypatch.setattr(journal, "commit", every_way)
     install("bare-server", cpu=True)

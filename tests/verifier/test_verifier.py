@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 from support.venvs import ABORTED, WINDOWS
@@ -10,8 +12,13 @@ from support.venvs import ABORTED, WINDOWS
 from gpu_setup.model import Machine, Speed
 from gpu_setup.verifier.bench import verdict
 from gpu_setup.verifier.experiment import verify_and_explain
-from gpu_setup.verifier.job import Job
+from gpu_setup.verifier.job import Job, Staged
 from gpu_setup.verifier.run import verify
+
+
+def only(folder):
+    """In place of the packages of the Python that runs the tests."""
+    return Staged(folder, (folder,), (Path(sysconfig.get_path("purelib")).resolve(),), folder)
 
 
 @pytest.fixture
@@ -19,7 +26,7 @@ def check(standin, tmp_path):
     def check(behaviour, gpus=3, expected=3, source="", limit=60):
         (tmp_path / "torch.py").write_text(f"__version__ = '9'\nbehaviour = {behaviour!r}\n{source}")
         variables = os.environ | {"STANDIN_GPUS": "8.9 " * gpus}
-        return verify(Job(sys.executable, variables, "cuda", expected, staged=tmp_path, time_limit=limit))
+        return verify(Job(sys.executable, variables, "cuda", expected, staged=only(tmp_path), time_limit=limit))
 
     return check
 
@@ -102,5 +109,7 @@ def test_the_variable_that_matters_is_found_by_experiment(standin, tmp_path, fai
     (tmp_path / "torch.py").write_text(f"__version__ = '9'\nbehaviour = {behaviour!r}")
     needed = {name: os.environ[name] for name in ("REAL_COMPUTE", "SYSTEMROOT") if name in os.environ}
     variables = {**needed, "PYTORCH_X": "1", "CUDA_VISIBLE_DEVICES": "0", **HARMLESS}
-    found = verify_and_explain(Job(sys.executable, variables, "cuda", staged=tmp_path), Machine("", "", (), job=job))
+    found = verify_and_explain(
+        Job(sys.executable, variables, "cuda", staged=only(tmp_path)), Machine("", "", (), job=job)
+    )
     assert not found.ok and (found.passes_with if expected is None else dict(found.passes_with)) == expected

@@ -1,35 +1,48 @@
-"""`install`: a straight line of stages. Each takes finished values and returns one, and its threads end with it."""
+"""`install`: a straight line of stages. Each takes finished values and returns one, and its threads end with it.
+
+`_with_cures` has the one way back, from proving to resolving.
+"""
 
 import threading
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gpu_setup.api.resources import open_engine, open_index, reporting
 from gpu_setup.building.compilers import Compilers
 from gpu_setup.changes import preview
+from gpu_setup.changes.changes import Changes
 from gpu_setup.changes.diff import diff
 from gpu_setup.changes.refusals import check_resolution
 from gpu_setup.compat.survey import Survey
+from gpu_setup.cures.releases import History
+from gpu_setup.cures.search import Search
 from gpu_setup.doctor import pasting
 from gpu_setup.doctor.diagnose import error_codes
+from gpu_setup.engines.base import Engine
 from gpu_setup.environment import venvs
 from gpu_setup.environment.interpreter import Environment, find_environment
 from gpu_setup.environment.inventory import Inventory
+from gpu_setup.imports.trial import Imports
+from gpu_setup.index.index import Index
 from gpu_setup.inputs.options import Options
 from gpu_setup.inputs.request import Request, read_request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Finding, Progress, Verification
 from gpu_setup.model.errors import GpuSetupError, TargetError, UsageError
+from gpu_setup.model.limit import Limit
 from gpu_setup.model.progress import Reporter
 from gpu_setup.pin.record import changed_files
 from gpu_setup.planning.assess import Assessment, Keep, assess, check_replaceable, take_inventory
 from gpu_setup.planning.target import find_target
+from gpu_setup.prove.imports import confirmed, to_remember
 from gpu_setup.prove.installed import try_installed
-from gpu_setup.prove.staged import prove, try_packages
+from gpu_setup.prove.staged import Proof, check_strictly, job_for, prove, try_packages
+from gpu_setup.recovery import disk
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.resolve.resolve import find_flavour_packages, resolve, unpinned
 from gpu_setup.selection.target import Target
-from gpu_setup.staging.stage import stage_changes
+from gpu_setup.staging.stage import Stage, stage_changes
 from gpu_setup.swap.commit import commit
 from gpu_setup.swap.exclusive import exclusive
 from gpu_setup.system import interrupts, tasks
@@ -70,6 +83,42 @@ def install(
     return replace(result, findings=tuple(pasting.with_flags(found, _in_venv(options)) for found in result.findings))
 
 
+MOST_TRIALS = 12
+"""Of cures, in one install. One package has needed up to six."""
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What is settled before resolving, and so is the same in every trial."""
+
+    request: Request
+    before: Inventory
+    current: Assessment
+    index: Index
+    engine: Engine
+    host: Host
+    reporter: Reporter
+
+
+@dataclass(frozen=True)
+class _Trial:
+    cures: tuple[Limit, ...]
+    resolution: Resolution
+    warnings: tuple[Finding, ...]
+    changes: Changes
+    plan: Plan
+    stage: Stage
+    proof: Proof
+
+    @property
+    def staged(self) -> Inventory:
+        return self.proof.staged
+
+    @property
+    def imports(self) -> Imports:
+        return self.proof.imports
+
+
 def _install(options: Options, host: Host, reporter: Reporter) -> InstallResult:
     with ExitStack() as until_done, ExitStack() as opened:
         environment = until_done.enter_context(_environment(options, reporter))
@@ -81,36 +130,79 @@ def _install(options: Options, host: Host, reporter: Reporter) -> InstallResult:
         opened.enter_context(exclusive(environment, reporter))
         index = opened.enter_context(open_index(request, environment.work, reporter))
         engine = opened.enter_context(open_engine(request, environment, environment.work, reporter))
-        before, compilers = take_inventory(environment, target, request), Compilers(host)
+        before = take_inventory(environment, target, request)
         request = unpinned(request, target, before, index, engine)
-        current = _assess(before, target, request, reporter)
+        run = _Run(request, before, _assess(before, target, request, reporter), index, engine, host, reporter)
 
-        resolution = resolve(request, current, index, engine, host, reporter)
-        warnings = check_resolution(resolution, before, request, compilers)
-        changes = diff(resolution, current, before, request, compilers)
-        plan = plan_of(resolution, request, environment, preview.of(resolution, current.inputs, index.store))
-        announce.plan(reporter, plan)
-        announce.particulars(reporter, resolution, current)
-
-        stage = stage_changes(changes, before, index, engine, reporter)
-        if changes.alters_packages and request.verify:
-            reporter.status("Checking that it computes")
-        verification = prove(stage, changes, resolution, current, before, request, host)
-        files = changed_files(resolution, before, request, find_flavour_packages(resolution, current, index, engine))
+        trial = _with_cures(run, _try(run, ()))
+        if request.strict:
+            check_strictly(trial.proof, trial.resolution, request)
+        files = _files_to_write(run, trial)
 
         interrupted = until_done.enter_context(interrupts.postponed())  # they wait for the clean-up too
-        removed = commit(stage, changes, files, before)
-        if changes.alters_packages or files:
+        removed = commit(trial.stage, trial.changes, files, before)
+        if trial.changes.alters_packages or files:
             interrupts.stop_no_more()
+        verification = trial.proof.verification
         exit_code = 3 if verification and not verification.ok else 0
-        result = InstallResult(plan, changes.alters_packages, removed, verification, tuple(warnings), exit_code)
+        result = InstallResult(
+            trial.plan, trial.changes.alters_packages, removed, verification, trial.warnings, exit_code
+        )
         try:
-            result = _examined(result, resolution, request, before, host, reporter, interrupted)
+            result = _examined(result, run, trial, interrupted)
             if options.venv is not None:
                 announce.activation(reporter, environment)
         except Exception as error:  # the swap is done, so nothing may turn it into a failure
             return replace(result, findings=(*result.findings, findings.unfinished(f"{type(error).__name__}: {error}")))
         return result
+
+
+def _try(run: _Run, cures: tuple[Limit, ...]) -> _Trial:
+    """From resolving to proving. It changes nothing in the environment."""
+    request, before, current, reporter = run.request, run.before, run.current, run.reporter
+    compilers = Compilers(run.host)
+    resolution = resolve(request, current, run.index, run.engine, run.host, reporter, cures)
+    warnings = check_resolution(resolution, before, request, compilers)
+    changes = diff(resolution, current, before, request, compilers)
+    plan = plan_of(resolution, request, before.environment, preview.of(resolution, current.inputs, run.index.store))
+    if cures:
+        announce.trial(reporter, plan)
+    else:
+        announce.plan(reporter, plan)
+        announce.particulars(reporter, resolution, current)
+    stage = stage_changes(changes, before, run.index, run.engine, reporter)
+    proof = prove(stage, changes, resolution, current, before, request, run.host, reporter)
+    return _Trial(cures, resolution, tuple(warnings), changes, plan, stage, proof)
+
+
+def _with_cures(run: _Run, first: _Trial) -> _Trial:
+    """The only way back: while a package does not import, one more limit is tried."""
+    history = History(run.index, first.resolution.target.python, first.resolution.source)
+    search, trials = Search(first, run.before, run.request.requirements, history), [first]
+    for _ in range(0 if run.request.requirements.no_deps else MOST_TRIALS):
+        run.reporter.status("Looking for a cure")
+        if (cures := search.propose()) is None:
+            break
+        announce.cure(run.reporter, cures[len(search.latest.cures) :])
+        for spent in (trial for trial in trials if trial is not search.best and trial is not search.latest):
+            disk.remove_what_can_be(spent.stage.prefix)  # each may take gigabytes
+        try:
+            trials.append(_try(run, cures))
+            search.accept(trials[-1])
+        except GpuSetupError as refusal:
+            search.refuse(refusal)
+    best = search.finish()
+    if best is not first:
+        run.reporter.begin_anew()
+        announce.plan(run.reporter, best.plan)
+    return replace(best, proof=replace(best.proof, imports=search.remaining))
+
+
+def _files_to_write(run: _Run, trial: _Trial) -> dict[Path, bytes | None]:
+    flavour_packages = find_flavour_packages(trial.resolution, run.current, run.index, run.engine)
+    arriving = [package.name for package in trial.stage.packages]
+    tried = to_remember(run.before, trial.staged, arriving, run.request.requirements, trial.imports)
+    return changed_files(trial.resolution, run.before, trial.staged, run.request, flavour_packages, tried)
 
 
 def _in_venv(options: Options) -> Options:
@@ -140,29 +232,31 @@ def _assess(before: Inventory, target: Target, request: Request, reporter: Repor
     return current
 
 
-def _examined(
-    result: InstallResult,
-    resolution: Resolution,
-    request: Request,
-    before: Inventory,
-    host: Host,
-    reporter: Reporter,
-    interrupted: threading.Event,
-) -> InstallResult:
-    """After the swap: the result with each GPU package tried, and with what keeps anything off the GPU."""
-    after = Survey(Inventory(before.environment, proven_on=resolution.build.proven_on))
+def _examined(result: InstallResult, run: _Run, trial: _Trial, interrupted: threading.Event) -> InstallResult:
+    """After the swap: the result with each GPU package tried, and with what keeps anything from working."""
+    resolution, reporter, imports = trial.resolution, run.reporter, trial.imports
+    after = Survey(Inventory(run.before.environment, proven_on=resolution.build.proven_on))
     verification, warnings = result.verification, result.findings
     reporter.status("Trying the GPU packages")
     try:
         with tasks.stopping_when(interrupted.is_set, tasks.Cancelled()):
             tried = try_packages(after, resolution, verification)
+            in_place = (
+                confirmed(imports, job_for(after.inventory, resolution, None), after.inventory)
+                if trial.proof.view
+                else imports
+            )
             tasks.check()  # a terminal's Ctrl-C reaches the children too, which then seem to have crashed
-        verification = tried
+        verification, imports = tried, in_place
     except tasks.Cancelled:
         warnings += (findings.interrupted(),)
-    found = (*findings.after_install(resolution, request, after, verification, host), *warnings)
+    verification = verification and replace(verification, imports=imports.checks)
+    found = (
+        *findings.after_install(resolution, run.request, after, verification, imports.failures, run.host),
+        *warnings,
+    )
     announce.outcome(reporter, result.plan, result.removed, verification)
-    announce.pinned(reporter, before.state, after.inventory.state)
+    announce.pinned(reporter, run.before.state, after.inventory.state)
     return replace(result, verification=verification, findings=found, exit_code=3 if error_codes(found) else 0)
 
 

@@ -4,11 +4,13 @@ import mmap
 import re
 import struct
 
+PTX_VERSION = "ptx "
+"""Begins an item among the targets that gives the version of PTX instead."""
 _MAGIC = struct.pack("<IH", 0xBA55ED50, 1)
 _CONTAINER = struct.Struct("<6xHQ")
 """The sizes of its header and its body."""
-_ENTRY = struct.Struct("<H2xIQ12xI8xQ")
-"""Kind, the sizes of its header and its body, the sm number, flags."""
+_ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
+"""Kind, the sizes of its header and its body, the minor and major version of its code, the sm number, flags."""
 _PTX = 1
 _ONE_CHIP, _ONE_FAMILY = 0x100000, 0x200000
 _HIP_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -17,11 +19,13 @@ _HIP_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
 def _entries(data: bytes | mmap.mmap, start: int, end: int) -> set[str]:
     targets = set()
     while start < end:
-        kind, header, body, sm, flags = _ENTRY.unpack_from(data, start)
+        kind, header, body, minor, major, sm, flags = _ENTRY.unpack_from(data, start)
         if header < _ENTRY.size or not 10 <= sm < 1000:
             raise ValueError("not a fatbin entry")
         suffix = {_ONE_CHIP: "a", _ONE_FAMILY: "f"}.get(flags & (_ONE_CHIP | _ONE_FAMILY), "")
         targets.add(f"{'compute' if kind == _PTX else 'sm'}_{sm}{suffix}")
+        if kind == _PTX and major:
+            targets.add(f"{PTX_VERSION}{major}.{minor}")
         start += header + body
     return targets
 
@@ -46,7 +50,8 @@ def cuda_targets_in_head(head: bytes) -> tuple[str, ...] | None:
         header, body = _CONTAINER.unpack_from(head, found.start())
         if (end := found.start() + header + body) <= len(head):
             targets.update(cuda_targets(head, found.start(), end) or ())
-    return tuple(sorted(targets)) or None
+    # A later container may have the machine code that these lack, so their PTX proves nothing.
+    return tuple(sorted(target for target in targets if not target.startswith(PTX_VERSION))) or None
 
 
 def hip_targets(data: bytes | mmap.mmap, start: int) -> tuple[str, ...] | None:

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from gpu_setup.binaries import sonames
+from gpu_setup.binaries.fatbin import PTX_VERSION
+from gpu_setup.text import numbers
 
 FILE_NAME = re.compile(r"\.(so(\.\d+)*|pyd|dll)$")
 # Itanium's and Microsoft's spellings of a name in one of torch's namespaces, and the stable ABI's C names.
@@ -31,6 +33,8 @@ class Library:
     """Those that it takes from torch."""
     kernels: tuple[str, ...] | None = ()
     """Its GPU code, such as "sm_80", "compute_80" or "gfx90a". None when it has some that was not read."""
+    ptx: str = ""
+    """The newest version of PTX in it, such as "8.8", if it was read whole."""
 
     @property
     def name(self) -> str:
@@ -72,7 +76,9 @@ def library(path: str, imports: Imports, kernels: tuple[str, ...] | None, own_na
     # Another extension's library, such as libtorch_npu.so, may define names in torch's namespaces too.
     if any(name.startswith("libtorch_") and name not in needs for name in imports.libraries):
         symbols = ()
-    return Library(path, tuple(needs), tuple(symbols), kernels)
+    versions = [kernel.removeprefix(PTX_VERSION) for kernel in kernels or () if kernel.startswith(PTX_VERSION)]
+    code = kernels and tuple(kernel for kernel in kernels if not kernel.startswith(PTX_VERSION))
+    return Library(path, tuple(needs), tuple(symbols), code, max(versions, key=numbers, default=""))
 
 
 def contents(libraries: Iterable[Library], paths: Iterable[str], unread: Iterable[str] = ()) -> Contents:

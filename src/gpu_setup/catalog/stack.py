@@ -46,6 +46,8 @@ class Releases:
     """The lowest compute capability."""
     opens: tuple[str, ...] = ()
     """Libraries that they load by name, under their Linux names."""
+    file_for_cuda: str = ""
+    """The start of a library's name. They load only the one that goes on with torch's CUDA version, such as "128"."""
     needs: str = ""
     """A package without whose real release they do nothing."""
     is_placeholder: bool = False

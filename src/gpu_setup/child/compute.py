@@ -54,15 +54,23 @@ def stand_in_for_prefix(folder: str) -> None:
     os.environ["PATH"] = os.pathsep.join(moved.get(os.path.normcase(entry).rstrip(os.sep), entry) for entry in path)
 
 
-def use_staged(folder: str) -> None:
-    """Imports from packages that are not in the environment yet, under their variables and not the old ones."""
-    os.environ.pop("GPU_SETUP_HOOK", None)
-    sys.modules.pop("_gpu_setup_env", None)
-    sys.path.insert(0, folder)
-    site.addsitedir(folder)
-    stand_in_for_prefix(folder)
-    if os.path.exists(os.path.join(folder, "_gpu_setup_env.py")):
-        __import__("_gpu_setup_env").apply()
+def use_staged(staged: dict[str, Any]) -> None:
+    """Starts up as Python would once the stage is swapped in. It was started with -S, which put that off."""
+
+    def in_view(folders: list[str]) -> list[str]:
+        groups = (staged["shown"] if os.path.realpath(folder) in staged["hidden"] else [folder] for folder in folders)
+        return list(dict.fromkeys(folder for group in groups for folder in group))
+
+    if sys.flags.no_site and in_view(sys.path) == sys.path:
+        real = site.getsitepackages
+        site.getsitepackages = lambda prefixes=None: in_view(real(prefixes))
+        site.main()
+        site.getsitepackages = real
+    else:  # an embedded Python takes its path from a file, whatever it is told
+        sys.path[:] = in_view(sys.path)
+        for folder in staged["shown"]:
+            site.addsitedir(folder)
+    stand_in_for_prefix(staged["site"])
 
 
 def operations(torch: Any, device: str) -> dict[str, Callable[[], Any]]:
@@ -78,6 +86,11 @@ def operations(torch: Any, device: str) -> dict[str, Callable[[], Any]]:
         squares.backward()
         return torch.cat([weights.grad.flatten(), filters.grad.flatten()])
 
+    def batch_norm() -> Any:
+        """With a scale and a shift, or it would not go to MIOpen, which compiles this kernel at run time."""
+        scale, shift = torch.ones(8).to(device), torch.zeros(8).to(device)
+        return torch.batch_norm(image.to(device), scale, shift, None, None, True, 0.1, 1e-5, True)
+
     def by_hand() -> dict[str, Any]:
         """The same results from sums of elementwise products in float64, which share no kernel with the above."""
         product = (a.double()[:, :, None] * b.double()).sum(1)
@@ -86,9 +99,11 @@ def operations(torch: Any, device: str) -> dict[str, Callable[[], Any]]:
         of_weights = 2 * (a.double()[:, :, None] * product[:, None]).sum(0)
         of_filters = 2 * (windows * convolved[:, :, None, :, :, None, None]).sum((0, 3, 4))
         gradients = torch.cat([of_weights.flatten(), of_filters.flatten()])
+        centred = image.double() - image.double().mean((0, 2, 3), keepdim=True)
         return {
             "matmul": product,
             "convolution": convolved,
+            "batch norm": centred / centred.pow(2).mean((0, 2, 3), keepdim=True).sqrt(),
             HALF_MATMUL: product,
             "backward pass": gradients,
         }
@@ -97,6 +112,7 @@ def operations(torch: Any, device: str) -> dict[str, Callable[[], Any]]:
         "reference": by_hand,
         "matmul": lambda: a.to(device) @ b.to(device),
         "convolution": lambda: torch.conv2d(image.to(device), kernel.to(device)),
+        "batch norm": batch_norm,
         HALF_MATMUL: lambda: a.to(device, half) @ b.to(device, half),
         "backward pass": backward,
     }
@@ -153,9 +169,10 @@ def mapped_files() -> set[str]:
         return set()
 
 
-def system_libraries(paths: set[str]) -> list[str]:
+def system_libraries(paths: set[str], staged: dict[str, Any] | None) -> list[str]:
     """The GPU libraries that come from outside the environment, the driver's aside."""
-    own = tuple(os.path.realpath(folder) + os.sep for folder in sys.path if folder)
+    linked = [staged["site"], *staged["hidden"]] if staged else []  # where the links of a stage's view lead
+    own = tuple(os.path.realpath(folder) + os.sep for folder in (*sys.path, *linked) if folder)
     of_gpu = re.compile(
         r"/lib(cu(?!da\.|dadebugger|rl|ps)|nv(rtc|JitLink|shmem)|nccl|amdhip|hip|roc|rccl|MIOpen)[^/]*$"
     )
@@ -227,7 +244,7 @@ def main() -> None:
     say(hidden_modules=[name for name in job["local_modules"] if could_be_hidden(re.sub(r"\.py$", "", name))])
     paths = mapped_files()
     driver = next((path for path in paths if "/libcuda.so" in path), None)
-    say(system_libraries=system_libraries(paths), driver_library=driver)
+    say(system_libraries=system_libraries(paths, job["staged"]), driver_library=driver)
 
 
 if __name__ == "__main__":

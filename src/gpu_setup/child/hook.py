@@ -48,8 +48,6 @@ def _show_only(gpus: list[str]) -> None:
 
 
 def apply(root: str = "") -> None:
-    if os.environ.get("GPU_SETUP_HOOK") == "off":
-        return
     gpus = _amd_gpus(root) if AMD_TARGETS else []
     ours = [str(index) for index, target in enumerate(gpus) if target in AMD_TARGETS]
     if ours and AMD_OVERRIDE:

@@ -1,13 +1,14 @@
 """Written by gpu-setup: gives `pip install` the constraints in .gpu-setup/pin.txt, so that it cannot swap torch.
 
-They are added to your own. Nothing happens without that file, once its torch is gone, or with GPU_SETUP_NO_PIN=1.
+They are added to your own, and so are those in .gpu-setup/for-*.txt, which keep other packages importing.
+Nothing happens without that file, once its torch is gone, or with GPU_SETUP_NO_PIN=1.
 `gpu-setup install --no-pin` removes this.
 """
 
 import os
 import sys
 
-FORMAT = 2
+FORMAT = 3
 _TAKE_A_NAME = ("cache", "config", "download", "help", "index", "lock", "search", "show", "uninstall", "wheel")
 """pip's other commands, after which "install" is only an argument."""
 
@@ -73,6 +74,22 @@ def _options(words: "list[str]", lines: "list[str]") -> "list[str]":
     return ["--constraint"]
 
 
+def _limit_files(words: "list[str]", folder: str) -> "list[str]":
+    """Each holds what one package needs in order to import. It lapses when that package is gone, or is named."""
+    import re
+
+    def normalised(word: str) -> str:
+        return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", word)[0].lower())
+
+    site, named, found = os.path.dirname(os.path.realpath(__file__)), set(map(normalised, words)), []
+    for name in [] if _fills_build_environment(words) else sorted(os.listdir(folder)):
+        stem = name[len("for-") : -len(".txt")]
+        is_there = name.startswith("for-") and os.path.isdir(os.path.join(site, stem + ".dist-info"))
+        if is_there and normalised(stem.rpartition("-")[0]) not in named:
+            found.append(os.path.join(folder, name))
+    return found
+
+
 class _Watcher:
     """An import hook that finds nothing. Only once pip is being imported is it clear that `python -m` runs pip."""
 
@@ -90,6 +107,8 @@ class _Watcher:
                 "gpu-setup holds torch at its version here. To change it: gpu-setup install torch==VERSION\n"
             )
         after_command = sys.argv.index("install", 1) + 1
+        for path in _limit_files(sys.argv[1:], os.path.dirname(pin_file)):
+            sys.argv[after_command:after_command] = ["--constraint", path]
         for option in _options(sys.argv[1:], lines):
             sys.argv[after_command:after_command] = [option, pin_file]
 

@@ -57,10 +57,10 @@ def main(job: dict[str, Any]) -> None:
     warnings.simplefilter("ignore")
     gc.disable()
     sys.path[:] = [path for path in sys.path if path != HERE]
-    os.chdir(sys.prefix)  # torch.compile starts `python -c`, which imports from the working folder
     if job["staged"]:
         COMPUTE["use_staged"](job["staged"])
         site.PREFIXES.append(sys.prefix)  # packages that stay may look for their own files there
+    os.chdir(sys.prefix)  # torch.compile starts `python -c`, which imports from the working folder
     try:
         # As in a user's script, torch comes first: that is how other packages find the libraries that it brings.
         run(job["code"], {"torch": __import__("torch"), "device": job["devices"][0], "devices": job["devices"]})

@@ -57,7 +57,7 @@ def command(output: Output, *, dry_run: bool, **values: Any) -> int:
         found = plan(options, output.progress)
         output.findings(found.findings)
         if not output.quiet:
-            output.line("Dry run", "nothing was changed")
+            output.line("Dry run", "nothing was changed, and no import was tried")
         output.result(**vars(found), changed=False, dry_run=True, removed=[], verification=None)
         return found.exit_code
     from gpu_setup.api.install import install

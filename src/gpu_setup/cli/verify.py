@@ -45,6 +45,7 @@ def command(output: Output, *, bench: bool, full: bool, **values: Any) -> int:
         environment=found.environment,
         devices=found.verification.devices if found.verification else [],
         packages=found.verification.packages if found.verification else [],
+        imports=found.verification.imports if found.verification else [],
         features=found.verification.features if found.verification else [],
         benchmark=found.benchmark,
         findings=found.findings,

@@ -14,6 +14,7 @@ from gpu_setup.catalog import stack
 from gpu_setup.catalog.stack import Releases
 from gpu_setup.compat import kernels, libraries
 from gpu_setup.compat.model import Conflict, ConflictKind, GpuPackage, Surroundings
+from gpu_setup.hardware import nvidia
 from gpu_setup.model import Backend
 from gpu_setup.text import numbers
 
@@ -99,10 +100,26 @@ def _of_kernels(package: GpuPackage, around: Surroundings) -> Iterator[Conflict]
             yield Conflict(package, "no-kernels", gpu.label, f"it has code for {', '.join(code)}")
 
 
+def _of_ptx(package: GpuPackage, around: Surroundings) -> Iterator[Conflict]:
+    """Where a library has no machine code for the card, the driver must compile its PTX."""
+    selection, machine = around.constraints.selection, around.constraints.machine
+    if around.backend != "cuda" or selection.driver is None or package.entry.works_uncompiled:
+        return
+    for group in groups(package, around):
+        usable = loadable(package, group, around)
+        relying = [library for library in usable if library.ptx and kernels.rely_on_ptx(library, selection.gpus)]
+        if relying and relying == usable:
+            library = min(relying, key=lambda library: numbers(library.ptx))
+            branch = nvidia.branch_for_ptx(library.ptx, machine.driver_system)
+            if numbers(selection.driver)[0] < branch:
+                yield Conflict(package, "ptx-too-new", str(branch), f"{library.path} has PTX of ISA {library.ptx}")
+
+
 def _of_files(package: GpuPackage, around: Surroundings) -> Iterator[Conflict]:
     for group in (*groups(package, around), [opened(package, around)]):
         yield from _mildest([_of_library(package, library, around) for library in group])
     yield from _of_kernels(package, around)
+    yield from _of_ptx(package, around)
 
 
 def _is_placeholder(name: str, version: str | None, platform: str) -> bool:
@@ -115,6 +132,11 @@ def _of_releases(package: GpuPackage, facts: Releases, around: Surroundings) -> 
         yield Conflict(package, "placeholder", facts.needs)
     if facts.is_placeholder and not around.packages.keys() & stack.dependents(package.name):
         yield Conflict(package, "placeholder", package.name)
+    if facts.file_for_cuda and build.backend == "cuda":
+        offered = re.findall(rf"{facts.file_for_cuda}(\d+)", " ".join(package.contents.paths))
+        if offered and "{}{}".format(*build.toolkit) not in offered:
+            evidence = f"it has {facts.file_for_cuda}{', '.join(sorted(set(offered)))}"
+            yield Conflict(package, "cuda-minor", "{}.{}".format(*build.toolkit), evidence)
     symbols_have_told = package.symbols and around.symbols.names and not around.symbols.is_stable_only
     if not symbols_have_told and not SpecifierSet(facts.torch).contains(build.version, prereleases=True):
         yield Conflict(package, "torch-release", facts.torch)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from gpu_setup.binaries.library import Library
 from gpu_setup.hardware import amd
 from gpu_setup.model import Backend, Gpu
 from gpu_setup.text import numbers
@@ -30,3 +31,10 @@ def serve(kernels: Iterable[str], gpu: Gpu) -> bool:
     if gpu.vendor == "nvidia":
         return any(_runs_on_nvidia(kernel, numbers(gpu.arch)) for kernel in kernels)
     return any(kernel in (gpu.arch, amd.stand_in(gpu.arch)) for kernel in kernels)
+
+
+def rely_on_ptx(library: Library, gpus: Iterable[Gpu]) -> bool:
+    """Whether PTX is all that the library has for one of these cards."""
+    code = library.kernels or ()
+    compiled = [kernel for kernel in code if kernel.startswith("sm_")]
+    return any(serve(code, gpu) and not serve(compiled, gpu) for gpu in gpus)

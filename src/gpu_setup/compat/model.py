@@ -68,6 +68,8 @@ ConflictKind = Literal[
     "nvcc-major",
     "rocm-major",
     "driver-too-old",
+    "ptx-too-new",
+    "cuda-minor",
     "library-version",
     "symbols",
     "no-kernels",
@@ -86,6 +88,8 @@ class Conflict:
     evidence: str = ""
     runtimes: tuple[str, ...] = ()
     """The requirements that would cure a missing runtime."""
+    held_by: tuple[str, str] | None = None
+    """An installed package that forbids newer releases of it, with that requirement."""
 
     @property
     def is_harmless(self) -> bool:

@@ -164,4 +164,14 @@ class Survey:
         if around is None:
             return ()
         packages = [package for name, package in self.packages.items() if name not in COMPANIONS]
-        return tuple(filter(None, (judge.judge(package, around) for package in packages)))
+        found = filter(None, (judge.judge(package, around) for package in packages))
+        return tuple(replace(conflict, held_by=self.holder_of(conflict.package.name)) for conflict in found)
+
+    def holder_of(self, name: str) -> tuple[str, str] | None:
+        """An installed package that puts a ceiling on this one, with its requirement."""
+        for package in (package for package in self.inventory.by_name.values() if package.may_require([name])):
+            for requirement in package.metadata.requirements(self.inventory.markers):
+                has_ceiling = any(clause.operator in ("<", "<=", "==", "~=") for clause in requirement.specifier)
+                if has_ceiling and name_of(requirement) == name:
+                    return package.name, f"{name}{requirement.specifier}"
+        return None

@@ -13,6 +13,8 @@ NEEDS: dict[ConflictKind, str] = {
     "nvcc-major": "must be compiled, and this machine's nvcc is of CUDA {detail}",
     "rocm-major": "needs ROCm {detail}",
     "driver-too-old": "needs NVIDIA driver {detail} or later",
+    "ptx-too-new": "has GPU code for this card that only NVIDIA driver {detail} or later can compile",
+    "cuda-minor": "has no library for CUDA {detail}",
     "library-version": "needs {detail}",
     "symbols": "was compiled against another release of torch",
     "no-kernels": "has no code for {detail}",

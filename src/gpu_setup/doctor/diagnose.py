@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from gpu_setup.doctor import access, beyond, drivers, hardware, libcuda, packages, running, stack
+from gpu_setup.doctor import access, beyond, drivers, hardware, import_findings, libcuda, packages, running, stack
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model import Finding, Severity
 from gpu_setup.model.codes import Code
@@ -20,7 +20,7 @@ _DRIVER: tuple[Code, ...] = (
 )
 _REFUTABLE: set[Code] = {"nvidia-driver-missing", "amd-driver-missing", "xpu-runtime-missing", "libcuda-shadowed"}
 """Faults inferred from where files usually are. A GPU that computes disproves them."""
-_STACK: tuple[Code, ...] = ("extension-mismatch", "package-incompatible", "package-failed")
+_STACK: tuple[Code, ...] = ("extension-mismatch", "package-incompatible", "package-failed", "import-failed")
 _EXPLAINS: dict[Code, tuple[Code, ...]] = {
     "container-no-gpu": (
         *_DRIVER,
@@ -117,12 +117,12 @@ def _diagnose(facts: Facts, package_checks: Checks, stack_checks: Checks) -> tup
 
 
 def diagnose(facts: Facts) -> tuple[Finding, ...]:
-    return _diagnose(facts, packages.CHECKS, stack.CHECKS)
+    return _diagnose(facts, packages.CHECKS, (*stack.CHECKS, *import_findings.CHECKS))
 
 
 def diagnose_after_install(facts: Facts) -> tuple[Finding, ...]:
     """torch's own packages are taken to be right."""
-    return _diagnose(facts, [packages.shadowed], [stack.packages])
+    return _diagnose(facts, [packages.shadowed], [stack.packages, stack.triton, *import_findings.CHECKS])
 
 
 def obstacle_to_trying(constraints: BuildConstraints) -> Finding | None:

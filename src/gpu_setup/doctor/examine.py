@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_setup.catalog import known
-from gpu_setup.catalog.packages import name_of
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of
 from gpu_setup.compat.survey import Survey
 from gpu_setup.doctor import gather, running
 from gpu_setup.doctor.diagnose import can_try_gpus, diagnose, softened
@@ -12,6 +12,9 @@ from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.second_opinion import constraints_beside
 from gpu_setup.environment import damage
 from gpu_setup.environment.inventory import Inventory
+from gpu_setup.imports.failure import ImportFailure
+from gpu_setup.imports.statements import uses_torch
+from gpu_setup.imports.trial import try_imports
 from gpu_setup.machine import gpu_users
 from gpu_setup.machine.host import Host
 from gpu_setup.model import DeviceCheck, Finding, Verification
@@ -76,9 +79,42 @@ def with_gpu_users(facts: Facts, host: Host) -> Facts:
     return facts
 
 
+def _counts(failure: ImportFailure, inventory: Inventory) -> bool:
+    """A deeper import may be of an optional part. Only an index could show that a release has the name, and doctor
+    uses none. So it goes by whether the package that lacks it is a declared dependency, and by what `install` found.
+    """
+    if failure.statement.is_main:
+        return True
+    if failure.package in inventory.tried_imports.passed:
+        return False
+    for missing in failure.missing:
+        required = map(name_of, inventory.by_name[missing.needer].metadata.requirements(inventory.markers))
+        if missing.provider in (*TORCH_AND_COMPANIONS, *required):
+            return True
+    return False
+
+
+def _with_imports(facts: Facts, survey: Survey) -> Facts:
+    """Of the packages that use torch or the GPU, and those that an install has named."""
+    inventory, verification = survey.inventory, facts.verification
+    if verification is None or not verification.cpu_ok:
+        return facts
+    tried, check = inventory.tried_imports, job_for(facts, inventory)
+    names = [name for name, package in inventory.by_name.items() if uses_torch(package)]
+    imports = try_imports(
+        check if verification.ok else replace(check, backend="cpu"), inventory, (*names, *survey.packages, *tried.named)
+    )
+    failures: dict[str, ImportFailure] = {}
+    for failure in (failure for failure in imports.failures if _counts(failure, inventory)):
+        failures.setdefault(failure.package, replace(failure, was_tried=failure.package in tried.incurable))
+    imports = replace(imports, failures=tuple(failures.values()))
+    return replace(facts, verification=replace(verification, imports=imports.checks), import_failures=imports.failures)
+
+
 def with_run(facts: Facts, survey: Survey, host: Host) -> Facts:
     """Runs torch, and gathers what only a failure makes worth its time."""
     facts = with_gpu_users(replace(facts, verification=_run_torch(facts, survey)), host)
+    facts = _with_imports(facts, survey)
     if facts.installed and any(map(running.may_be_damage, diagnose(facts))):
         if outdated := tuple(survey.inventory.outdated):
             return replace(facts, installed=replace(facts.installed, outdated=outdated))
@@ -113,7 +149,8 @@ def conclude(facts: Facts, target: Target) -> tuple[Finding, ...]:
 
 def as_verdict(findings: Sequence[Finding], verification: Verification | None) -> tuple[Finding, ...]:
     """The findings that `verify` shows. Its errors are those that explain what it saw fail."""
-    failed = {check.name for check in verification.packages if check.has_failed} if verification else set()
+    checks = (*verification.packages, *verification.imports) if verification else ()
+    failed = {check.name for check in checks if check.has_failed}
     torch_passed = verification is not None and verification.ok
     shown = []
     for finding in findings:

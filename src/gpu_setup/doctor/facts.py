@@ -8,6 +8,7 @@ from gpu_setup.compat.model import Conflict
 from gpu_setup.doctor.toolchain import Toolchain
 from gpu_setup.environment.mismatches import MovedRuntime
 from gpu_setup.environment.state import State
+from gpu_setup.imports.failure import ImportFailure
 from gpu_setup.model import VENDOR_BACKENDS, Build, Gpu, Machine, Vendor, Verification
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.select import Selection
@@ -47,6 +48,8 @@ class Installed:
     """The libraries that the build is meant to bring, each as far as its first number."""
     pinned_by: tuple[str, ...] = ()
     removed_triton: str | None = None
+    unknown_to_triton: tuple[str, ...] = ()
+    """The labels of the cards that its assembler refuses."""
     dead_pin: str | None = None
     """The address of a version 1 pin that is not this environment's."""
     has_hook: bool = False
@@ -60,6 +63,8 @@ class Facts:
     verification: Verification | None = None
     toolchain: Toolchain | None = None
     libraries: Mapping[str, tuple[bool, str]] = field(default_factory=dict)
+    import_failures: tuple[ImportFailure, ...] = ()
+    """One at most for each package."""
     gpu_users: tuple[str, ...] = ()
     """The processes that hold a GPU which was found busy."""
 

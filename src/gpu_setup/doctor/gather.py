@@ -12,6 +12,7 @@ from gpu_setup.environment import compiled, damage, mismatches, old_pin
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.recovery import journal
 from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.verifier import ptxas
 
 _GPU_LIBRARY = re.compile(r"lib(cu(?!da\.)|nv|nccl|amdhip|hip|hsa|roc|rccl|MIOpen|sycl|torch|c10)[\w+-]*\.so[.\d]*")
 
@@ -86,6 +87,11 @@ def _removed_triton(inventory: Inventory) -> str | None:
     return inventory.removed_triton.name if inventory.removed_triton and not has_another else None
 
 
+def unknown_to_triton(inventory: Inventory, constraints: BuildConstraints) -> tuple[str, ...]:
+    is_cuda = inventory.build is not None and inventory.build.backend == "cuda"
+    return ptxas.unknown_cards(inventory, constraints.selection.gpus) if is_cuda else ()
+
+
 def _dead_pin(inventory: Inventory) -> str | None:
     own = inventory.environment.home / "pin.txt"
     addresses = old_pin.addresses(inventory.environment.prefix)
@@ -141,6 +147,7 @@ def installed(survey: Survey, constraints: BuildConstraints) -> Installed:
         shipped=shipped(inventory),
         pinned_by=_pinned_by(inventory),
         removed_triton=_removed_triton(inventory),
+        unknown_to_triton=unknown_to_triton(inventory, constraints),
         dead_pin=_dead_pin(inventory),
         has_hook=HOOK_PROJECT in inventory.by_name,
         state=inventory.state,

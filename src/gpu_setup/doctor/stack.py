@@ -8,14 +8,19 @@ from gpu_setup.catalog import stack
 from gpu_setup.compat import wording
 from gpu_setup.compat.model import Conflict, ConflictKind
 from gpu_setup.doctor.facts import Facts, Installed
-from gpu_setup.model import Build, Finding, Machine, PackageCheck, Severity, Verification
+from gpu_setup.doctor.failures import gpu as gpu_errors
+from gpu_setup.doctor.failures import tools
+from gpu_setup.model import Build, Finding, PackageCheck, Verification
 from gpu_setup.model.fix import command
 from gpu_setup.model.report import CheckStatus
 from gpu_setup.selection import remedies
+from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.text import numbers
 
-_OF_THE_GPU: tuple[ConflictKind, ...] = ("gpu-too-old", "no-kernels", "other-backend", "driver-too-old")
+_OF_THE_GPU: tuple[ConflictKind, ...] = ("gpu-too-old", "no-kernels", "other-backend", "driver-too-old", "ptx-too-new")
+_OF_THE_DRIVER: tuple[ConflictKind, ...] = ("driver-too-old", "ptx-too-new")
 _OF_AN_EXTENSION: tuple[ConflictKind, ...] = ("cuda-major", "rocm-major", "torch-release", "symbols")
+_PTX_TOO_NEW = r"PTX was compiled with an unsupported toolchain|UNSUPPORTED_PTX_VERSION"
 _OLDEST_FOR_TRITON = "7.0"
 _HOW: dict[CheckStatus, str] = {"crashed": "crashes", "timeout": "hangs"}
 
@@ -23,8 +28,12 @@ _HOW: dict[CheckStatus, str] = {"crashed": "crashes", "timeout": "hangs"}
 def _way_out(conflict: Conflict, build: Build) -> str:
     """For when no release of it and no torch were found to fit."""
     name, entry = conflict.package.name, conflict.package.entry
-    if conflict.kind == "driver-too-old":
+    if conflict.kind in _OF_THE_DRIVER:
         return "Update the NVIDIA driver."
+    if conflict.held_by:
+        holder, requirement = conflict.held_by
+        fix = f"{holder} holds it back, by requiring {requirement}. A newer {holder} may allow a release that fits: "
+        return fix + command("install", "--upgrade", holder, name)
     if conflict.kind == "runtime-missing":
         return "Once your sources have it: " + command("install", *conflict.runtimes)
     if conflict.kind in _OF_THE_GPU:
@@ -66,7 +75,7 @@ def curable(conflict: Conflict, build: Build) -> Finding:
     """Naming the package lets `install` move it or torch. Nothing moves a card, or puts a runtime on another's GPU."""
     finding, package = incurable(conflict, build), conflict.package
     is_wrong_card = conflict.kind == "other-backend" and not (package.links_torch or package.entry.makers)
-    if conflict.is_harmless or is_wrong_card or conflict.kind in ("gpu-too-old", "driver-too-old"):
+    if conflict.is_harmless or is_wrong_card or conflict.kind in ("gpu-too-old", *_OF_THE_DRIVER):
         return finding
     return Finding(
         finding.code,
@@ -79,28 +88,41 @@ def curable(conflict: Conflict, build: Build) -> Finding:
     )
 
 
-def is_disproved(name: str, verification: Verification | None) -> bool:
-    """A real call on the GPU outranks what the files suggest."""
-    checks = verification.packages if verification else ()
-    return any(check.name == name and check.status == "ok" and check.device != "cpu" for check in checks)
+def is_disproved(conflict: Conflict, verification: Verification | None) -> bool:
+    """A real call on the GPU outranks what the files suggest, but says nothing of another library's PTX."""
+    checks = verification.packages if verification and conflict.kind != "ptx-too-new" else ()
+    return any(
+        check.name == conflict.package.name and check.status == "ok" and check.device != "cpu" for check in checks
+    )
 
 
-def failed(check: PackageCheck, machine: Machine, severity: Severity = "warning") -> Finding:
-    entry = stack.entry(check.name)
+def _cure_of_call(check: PackageCheck, constraints: BuildConstraints) -> tuple[str, str]:
+    """The cause, if it is known, and the fix. A reinstall is offered only where another copy of the file could help."""
+    name = check.name
+    if fix := tools.for_error(check.detail, stack.entry(name), constraints):
+        return "", fix
+    if re.search(_PTX_TOO_NEW, check.detail):
+        return ": its GPU code is newer than the driver", remedies.newer_nvidia_driver(constraints.machine)
+    if re.search(gpu_errors.NO_CODE, check.detail):
+        fix = "A newer release may have it: " + command("install", f"{name}>{check.version.partition('+')[0]}")
+        return ": it has no code for this GPU", fix + f"\nMany programs do without it: pip uninstall {name}"
+    return "", f"Install it anew, and do without it if that fails too: pip uninstall -y {name}; " + command(
+        "install", name
+    )
+
+
+def failed(check: PackageCheck, constraints: BuildConstraints) -> Finding:
     what = f"its smallest call on {check.device}" if check.kind == "call" else "loading"
-    message = f"{entry.label or check.name} {check.version} {_HOW.get(check.status, 'fails')} at {what}."
-    fix = f"Install it anew, and do without it if that fails too: pip uninstall -y {check.name}; "
-    fix += command("install", check.name)
-    for need in entry.system_needs:
-        if re.search(need.sign, check.detail):
-            fix = remedies.install(machine, need.name, need.name)
-    return Finding("package-failed", severity, message, check.detail, fix, packages=(check.name,))
+    cause, fix = _cure_of_call(check, constraints)
+    subject = f"{stack.entry(check.name).label or check.name} {check.version}"
+    message = f"{subject} {_HOW.get(check.status, 'fails')} at {what}{cause}."
+    return Finding("package-failed", "warning", message, check.detail, fix, packages=(check.name,))
 
 
 def packages(facts: Facts, found: Installed) -> Iterator[Finding]:
-    named = {name for pair in found.rivals for name in pair}
+    named = {name for pair in found.rivals for name in pair} | {failure.package for failure in facts.import_failures}
     for conflict in found.conflicts if found.build else ():
-        if found.build and not is_disproved(conflict.package.name, facts.verification):
+        if found.build and not is_disproved(conflict, facts.verification):
             named.add(conflict.package.name)
             was_tried = f"{conflict.package.name}=={conflict.package.version}" in found.known_unfixable
             yield incurable(conflict, found.build) if was_tried else curable(conflict, found.build)
@@ -108,7 +130,7 @@ def packages(facts: Facts, found: Installed) -> Iterator[Finding]:
     for check in verification.packages if verification else ():
         is_told = check.name in named or (verification and verification.devices[0].package == check.name)
         if check.has_failed and not is_told:
-            yield failed(check, facts.machine)
+            yield failed(check, facts.constraints)
 
 
 def rivals(facts: Facts, found: Installed) -> Iterator[Finding]:
@@ -144,13 +166,20 @@ def triton(facts: Facts, found: Installed) -> Iterator[Finding]:
             f"{found.removed_triton} has been removed, so torch.compile cannot use the GPU. The rest of torch can."
         )
         yield Finding("compile-unavailable", "warning", message, fix=command("install", found.removed_triton))
+    too_old = {gpu.label for gpu in facts.chosen("nvidia") if numbers(gpu.arch or "0") < numbers(_OLDEST_FOR_TRITON)}
+    if cards := [label for label in found.unknown_to_triton if label not in too_old]:
+        message = (
+            f"Triton's ptxas does not know {text.series(cards)}, so torch.compile and Triton's kernels fail there."
+        )
+        yield Finding("compile-unavailable", "warning", message, fix=remedies.newer_ptxas())
 
 
 def features(facts: Facts, found: Installed) -> Iterator[Finding]:
     for check in facts.verification.features if facts.verification else ():
         if check.status != "ok":
             message = f"{check.step} {_HOW.get(check.status, 'fails')} on {check.device}."
-            fix = command("doctor") + " names what is missing, if it is a compiler, a header or a library."
+            fix = tools.for_error(check.detail, stack.Entry(), facts.constraints)
+            fix = fix or command("doctor") + " names what is missing, if it is a compiler, a header or a library."
             yield Finding("feature-failed", "error", message, check.detail, fix)
 
 

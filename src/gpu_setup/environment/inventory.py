@@ -1,5 +1,6 @@
 """The torch in an environment and the packages around it, from files alone, so it works when imports do not."""
 
+import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable
@@ -17,6 +18,7 @@ from gpu_setup.catalog.packages import COMPANIONS, TORCH_AND_COMPANIONS, belongs
 from gpu_setup.environment import distributions, state
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.environment.interpreter import Environment, markers
+from gpu_setup.environment.state import TriedImports
 from gpu_setup.model import Build
 from gpu_setup.system import files
 
@@ -170,6 +172,19 @@ class Inventory:
     def outdated(self) -> list[str]:
         """Those of `unmet` that are general packages, which can be changed by themselves."""
         return [f"{unmet.name}{unmet.specifier}" for unmet in self.unmet if not belongs_to_build(unmet)]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when any package comes, goes or changes its version."""
+        versions = sorted((name, package.version) for name, package in self.by_name.items())
+        return hashlib.sha256(repr((self.environment.python.version, versions)).encode()).hexdigest()[:16]
+
+    @property
+    def tried_imports(self) -> TriedImports:
+        """What earlier installs have tried, as far as it still holds."""
+        tried = (self.state and self.state.imports) or TriedImports()
+        named = tuple(name for name in tried.named if name in self.by_name)
+        return replace(tried, named=named) if tried.fingerprint == self.fingerprint else TriedImports(named)
 
     def meets(self, requirement: Requirement) -> bool:
         package = self.by_name.get(name_of(requirement))

@@ -4,10 +4,22 @@ import json
 from dataclasses import asdict, dataclass
 
 from gpu_setup.environment.interpreter import Environment
+from gpu_setup.model.limit import Limit
 from gpu_setup.text import serial
 
 FORMAT = 1
 FILE = "state.json"
+
+
+@dataclass(frozen=True)
+class TriedImports:
+    named: tuple[str, ...] = ()
+    """The installed packages that any install has named."""
+    fingerprint: str = ""
+    """Of the installed packages. The two lists below hold only while it is the same."""
+    passed: tuple[str, ...] = ()
+    incurable: tuple[str, ...] = ()
+    """Those that do not import, and that naming them in an install would not cure."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,9 @@ class State:
     """The pin's ceilings for other projects of torch's index, whose wheels are among `links`."""
     incurable: tuple[str, ...] = ()
     """Packages, as "name==version", that an install could not make work beside this torch."""
+    needs: tuple[Limit, ...] = ()
+    """The limits that make packages import."""
+    imports: TriedImports | None = None
 
     @property
     def flavour(self) -> str:
@@ -33,7 +48,12 @@ class State:
 
     def dumps(self) -> str:
         fields = asdict(self)
-        for name in ("limits", "incurable"):  # so that a file from before these fields is not rewritten
+        for name in (
+            "limits",
+            "incurable",
+            "needs",
+            "imports",
+        ):  # so that a file from before these fields is not rewritten
             if not fields[name]:
                 del fields[name]
         return json.dumps({"format": FORMAT, **fields}, indent=1) + "\n"

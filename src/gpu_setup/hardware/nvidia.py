@@ -60,6 +60,16 @@ def own_driver(toolkit: tuple[int, ...], system: DriverSystem) -> str:
     return _driver(toolkit, system) or str(newest_known_branch() + 1)
 
 
+def branch_for_ptx(isa: str, system: DriverSystem) -> int:
+    """No older driver compiles PTX of this version.
+
+    ISA 7.8 came with CUDA 11.8 and 9.1 with 13.1. CUDA 12.6 brought none, so 8.7 came with 12.8.
+    """
+    major, minor = numbers(isa)
+    toolkit = (major + 4, minor + 1 if major == 8 and minor > 5 else minor)
+    return max((numbers(row[system])[0] for row in table("cuda") if numbers(row["cuda"]) <= toolkit), default=0)
+
+
 def jetson(release: str) -> Row:
     """The row for a Jetson Linux release, or for the nearest older one."""
     rows = table("jetson")

@@ -20,7 +20,9 @@ from gpu_setup.text import without_userinfo
 MAX_PAGE = 32 << 20
 PAGE_PATIENCE = 8.0
 _LOGIN = re.compile(r"(?i)type=[\"']?password|\b(log|sign)[ -]?(in|on)\b|\bsso\b|authenticat")
-_ACCEPT = "text/html, application/vnd.pypi.simple.v1+html, application/vnd.pypi.simple.v1+json;q=0.5"
+_HTML_FIRST = "text/html, application/vnd.pypi.simple.v1+html, application/vnd.pypi.simple.v1+json;q=0.5"
+_JSON_FIRST = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.1, text/html;q=0.01"
+"""As pip asks for a project's page. Only that form has dates on most indexes."""
 
 
 def _is_pinned_exactly(link: Link, wanted: SpecifierSet | None) -> bool:
@@ -51,7 +53,7 @@ class Listings:
         self._statuses: dict[str, int] = {}
         self._roots: set[str] = set()
 
-    def page(self, url: str) -> Page | None:
+    def page(self, url: str, accept: str = _HTML_FIRST) -> Page | None:
         """None when there is no such page; PyTorch's index says that with 403."""
         if path := local_path(url):
             path = path / "index.html" if path.is_dir() else path
@@ -61,14 +63,14 @@ class Listings:
         if host_of(url) in self.down:
             raise self.down[host_of(url)]
         try:
-            return self._fetch(url)
+            return self._fetch(url, accept)
         except NetworkError as error:
             if error.code == "unreachable":
                 self.down[host_of(url)] = error
             raise
 
-    def _fetch(self, url: str) -> Page | None:
-        response = self.client.open(url, {"Accept": _ACCEPT}, patience=PAGE_PATIENCE)
+    def _fetch(self, url: str, accept: str) -> Page | None:
+        response = self.client.open(url, {"Accept": accept}, patience=PAGE_PATIENCE)
         self._statuses[url] = response.status_code
         if response.status_code != 200:
             response.close()
@@ -90,7 +92,7 @@ class Listings:
             return [from_path(file) for file in sorted(path.iterdir()) if FILE_NAME.fullmatch(file.name)]
         if path and FILE_NAME.fullmatch(path.name):
             return [from_path(path)] if path.is_file() else []
-        page = self.page(listing.url)
+        page = self.page(listing.url, _HTML_FIRST if listing.flat else _JSON_FIRST)
         if page is None:
             return []
         if listing.mirror and links_to_vendor(page):

@@ -57,6 +57,7 @@ def _json_anchors(text: str) -> list[_Anchor]:
             url, digest = str(file["url"]), file.get("hashes", {}).get("sha256")
             anchor: _Anchor = {"href": url.partition("#")[0] + f"#sha256={digest}" if digest else url}
             anchor["data-requires-python"] = str(file.get("requires-python") or "") or None
+            anchor["data-upload-time"] = str(file.get("upload-time") or "")
             if file.get("core-metadata") or file.get("dist-info-metadata"):
                 anchor["data-core-metadata"] = "true"
             if file.get("yanked"):
@@ -87,6 +88,7 @@ def _link(anchor: _Anchor, page: Page, base: str, listed_at: str, mirror: str | 
         anchor.get("data-requires-python"),
         listed_at,
         is_yanked="data-yanked" in anchor,
+        uploaded=anchor.get("data-upload-time") or "",
     )
 
 

@@ -147,7 +147,7 @@ def _read(store: Store, link: Link, *, is_known: bool) -> Contents:
 
 def contents(store: Store, link: Link, *, is_known: bool = False) -> Contents:
     """`is_known` spares the sample, for a package that is known to bear on the GPU."""
-    subject = "needs1" if is_known else "sample1"
+    subject = "needs2" if is_known else "sample2"
     return store.remembered(link, subject, Contents, lambda: _read(store, link, is_known=is_known)) or Contents()
 
 

@@ -9,6 +9,7 @@ from typing import Literal, cast
 from packaging.requirements import Requirement
 
 from gpu_setup.catalog.packages import RESERVED_NAMES
+from gpu_setup.environment import state
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.index import bundle
 from gpu_setup.index.sources import Locked, SourceSettings
@@ -21,6 +22,7 @@ from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.inputs.requirements_file import ParsedRequirements, local_source
 from gpu_setup.model import Channel, EngineName, Python
 from gpu_setup.model.errors import InputError
+from gpu_setup.model.limit import Limit
 from gpu_setup.net.links import local_path
 
 HashMode = Literal["listed", "but-torch", "all"]
@@ -38,6 +40,8 @@ class Request:
     hash_mode: HashMode
     locked_torch: str | None
     """The build in the lock file that is being installed."""
+    kept_limits: tuple[Limit, ...]
+    """Those that earlier installs into this environment found to be needed."""
     other_flags: tuple[str, ...]
     """Those that pip would need in order to install the same."""
     notes: tuple[str, ...]
@@ -189,11 +193,13 @@ def read_request(options: Options, environment: Environment, python: Python) -> 
         sources = replace(sources, pip_only=(*sources.pip_only, "-e with a repository"))
     if lock:
         sources = replace(sources, lock=Locked(str(lock.path), lock.links, lock.needs_builds, python))
+    recorded = state.read(environment)
     return Request(
         requirements=replace(asked, upgrade=options.upgrade and not lock, no_deps=options.no_deps or bool(lock)),
         is_bare=options.is_bare,
         unpin=options.unpin,
         hash_mode=_hash_mode(sources, parsed),
+        kept_limits=recorded.needs if recorded and not lock else (),
         other_flags=options.pip_flags,
         notes=parsed.notes,
         locked_torch=lock.torch if lock else None,

@@ -34,6 +34,14 @@ class Requirements:
     no_deps: bool = False
     lifted: tuple[Pin, ...] | None = None
     """The pins that --unpin has lifted. Unless it is None, those in dependencies are overridden too."""
+    implied: tuple[str, ...] = ()
+    """Requirements that gpu-setup adds for other packages' sake. They name nothing: -U does not move them."""
+    wheels_only: tuple[str, ...] = ()
+    """The packages among those that must not be taken from an sdist."""
+
+    @property
+    def needs_engine(self) -> bool:
+        return bool(self.others or self.implied)
 
     @property
     def companions(self) -> frozenset[str]:

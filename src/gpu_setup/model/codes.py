@@ -65,6 +65,7 @@ EnvironmentCode = Literal[
 StackCode = Literal[
     "package-incompatible",
     "package-failed",
+    "import-failed",
     "package-overwritten",
     "runtime-moved",
     "compile-unavailable",

@@ -17,9 +17,14 @@ class Reporter:
         with self._lock:
             if self._progress is None or event in self._sent:
                 return
-            if event.kind != "download":
+            if event.kind != "download" and not event.is_status:
                 self._sent.add(event)
             self._progress(event)
+
+    def begin_anew(self) -> None:
+        """For a new plan, which is shown whole although some of its lines have been said."""
+        with self._lock:
+            self._sent = {event for event in self._sent if event.kind == "notice"}
 
     def step(self, label: str, message: str) -> None:
         self.emit(Event("step", message, label))

@@ -68,9 +68,9 @@ class PackageCheck:
     name: str
     version: str
     status: CheckStatus
-    """It is "unavailable" when it could not be tried without a GPU."""
-    kind: Literal["call", "load"]
-    """Whether its smallest real call was made, or only its compiled part loaded."""
+    """It is "unavailable" when it could not be tried, as without a GPU. `detail` then says why."""
+    kind: Literal["call", "load", "import"]
+    """Whether its smallest real call was made, its compiled part loaded, or its modules imported."""
     device: str = "cpu"
     detail: str = ""
 
@@ -119,6 +119,8 @@ class Verification:
 
     Empty when no variable makes a difference, and None when that was not tried.
     """
+    imports: tuple[PackageCheck, ...] = ()
+    """One for each package whose import was tried."""
 
     @property
     def ok(self) -> bool:

@@ -38,6 +38,8 @@ class Link:
     page: str = ""
     """The listing that it was found on."""
     is_yanked: bool = False
+    uploaded: str = ""
+    """In ISO form, if its index tells."""
 
     @property
     def path(self) -> Path | None:

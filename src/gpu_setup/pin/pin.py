@@ -5,7 +5,7 @@ replace another. The hook is no package either, or `pip freeze` would list a nam
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpu_setup import child, text
@@ -17,6 +17,7 @@ from gpu_setup.pin import hook
 
 CONSTRAINTS = "pin.txt"
 LINKS = "wheels.html"
+LIMITS = "for-{}.txt"
 
 
 def _files(environment: Environment, pins: Sequence[str], urls: Sequence[str]) -> dict[Path, str]:
@@ -36,12 +37,27 @@ def _files(environment: Environment, pins: Sequence[str], urls: Sequence[str]) -
     }
 
 
+def _old_limits(environment: Environment) -> dict[Path, bytes | None]:
+    return dict.fromkeys(environment.home.glob(LIMITS.format("*")))
+
+
 def lifted(environment: Environment) -> dict[Path, bytes | None]:
     """The files as they are without a pin. None stands for no such file."""
-    return {**dict.fromkeys(_files(environment, (), ())), **old_pin.removal(environment.prefix)}
+    return {
+        **dict.fromkeys(_files(environment, (), ())),
+        **_old_limits(environment),
+        **old_pin.removal(environment.prefix),
+    }
 
 
-def holding(environment: Environment, pins: Sequence[str], urls: Sequence[str]) -> dict[Path, bytes | None]:
-    """The files that hold these pins. `urls` are those of the pinned wheels."""
-    contents = {path: content.encode() for path, content in _files(environment, pins, urls).items()}
-    return {**contents, **old_pin.removal(environment.prefix)}
+def holding(
+    environment: Environment, pins: Sequence[str], urls: Sequence[str], limits: Mapping[str, Sequence[str]]
+) -> dict[Path, bytes | None]:
+    """The files that hold these pins. `urls` are those of the pinned wheels.
+
+    `limits` has constraints by the stem of a metadata folder. Each holds only while that folder is there.
+    """
+    texts = _files(environment, pins, urls)
+    texts |= {environment.home / LIMITS.format(stem): "\n".join([*lines, ""]) for stem, lines in limits.items()}
+    contents = {path: content.encode() for path, content in texts.items()}
+    return {**_old_limits(environment), **contents, **old_pin.removal(environment.prefix)}

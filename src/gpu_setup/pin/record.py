@@ -1,7 +1,9 @@
 """The files that remember an install and keep it in place."""
 
 import email
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -10,9 +12,10 @@ from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, constraints_of
 from gpu_setup.environment import state
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.environment.state import State
+from gpu_setup.environment.state import State, TriedImports
 from gpu_setup.hardware.names import spec_of
 from gpu_setup.inputs.request import Request
+from gpu_setup.model.limit import Limit
 from gpu_setup.net.failures import host_of
 from gpu_setup.pin import pin
 from gpu_setup.resolve.resolution import Resolution
@@ -109,19 +112,42 @@ def _pins(resolution: Resolution, inventory: Inventory) -> list[str]:
     return [*pins, *constraints_of(resolution.build)]
 
 
+def _lasting(resolution: Resolution, staged: Inventory) -> tuple[Limit, ...]:
+    """A limit that has moved its own holder has done its work."""
+    versions = {name: package.version for name, package in staged.by_name.items()}
+    return tuple(
+        dict.fromkeys(limit for limit in resolution.limits if versions.get(limit.holder) == limit.holder_version)
+    )
+
+
+def _by_holder(limits: Sequence[Limit], staged: Inventory) -> dict[str, list[str]]:
+    """By the stem of the holder's metadata folder."""
+    found: dict[str, list[str]] = defaultdict(list)
+    for limit in limits:
+        if limit.parsed.specifier:
+            found[staged.by_name[limit.holder].folder.stem].append(limit.requirement)
+    return found
+
+
 def _content(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
 def changed_files(
-    resolution: Resolution, inventory: Inventory, request: Request, flavour_packages: FlavourPackages
+    resolution: Resolution,
+    inventory: Inventory,
+    staged: Inventory,
+    request: Request,
+    flavour_packages: FlavourPackages,
+    imports: TriedImports | None,
 ) -> dict[Path, bytes | None]:
     """Each file that must differ from what is there, with its new content; None deletes it."""
     environment, new_state = inventory.environment, _new_state(resolution, inventory, request, flavour_packages)
+    new_state = replace(new_state, needs=_lasting(resolution, staged), imports=imports)
     contents: dict[Path, bytes | None] = {environment.home / state.FILE: new_state.dumps().encode()}
     if environment.is_venv and new_state.pinned:
         pins = [*_pins(resolution, inventory), *_ceilings(new_state.limits, resolution, inventory)]
-        contents |= pin.holding(environment, pins, new_state.links)
+        contents |= pin.holding(environment, pins, new_state.links, _by_holder(new_state.needs, staged))
     elif environment.is_venv:
         contents |= pin.lifted(environment)
     return {path: content for path, content in contents.items() if content != _content(path)}

@@ -1,27 +1,32 @@
 """Runs the staged packages, and decides what a failure means for the install."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpu_setup.changes.changes import Changes
 from gpu_setup.changes.completeness import check_staged
 from gpu_setup.changes.refusals import check_strict, refuse_warnings
 from gpu_setup.compat.survey import Survey
-from gpu_setup.doctor import examine, running, stack
+from gpu_setup.doctor import examine, import_findings, running, stack
 from gpu_setup.doctor.diagnose import can_try_gpus
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.environment.inventory import Inventory
+from gpu_setup.imports.trial import Imports
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Verification
 from gpu_setup.model.errors import InstallError
 from gpu_setup.model.fix import REPORT, command
+from gpu_setup.model.progress import Reporter
 from gpu_setup.planning.assess import Assessment, Keep
+from gpu_setup.prove.imports import try_staged
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.rank import serves
 from gpu_setup.staging.stage import Stage, as_it_will_be
+from gpu_setup.swap.view import view_of
 from gpu_setup.verifier import experiment, job, packages
+from gpu_setup.verifier.job import Job, Staged
 from gpu_setup.verifier.run import verify
 
 
@@ -31,12 +36,15 @@ def _installed_works_on(gpus: BuildConstraints, inventory: Inventory) -> bool:
     return verify(job.with_gpus(job.on_cpu(inventory.environment, ()), gpus)).ok
 
 
-def _verify_stage(stage: Stage, resolution: Resolution, inventory: Inventory, host: Host) -> Verification:
+def job_for(inventory: Inventory, resolution: Resolution, staged: Staged | None) -> Job:
+    """`inventory` is the environment that the child sees."""
+    check, gpus = job.on_cpu(inventory.environment, inventory.by_name, staged), resolution.local_constraints
+    return job.with_gpus(check, gpus) if can_try_gpus(gpus) else check
+
+
+def _verify_stage(check: Job, resolution: Resolution, inventory: Inventory, host: Host) -> Verification:
     """Raises if the stage fails on the CPU, or fails on a GPU on which the installed torch works."""
     gpus = resolution.local_constraints
-    check = job.on_cpu(inventory.environment, {*inventory.by_name, *resolution.versions}, stage.site)
-    if can_try_gpus(gpus):
-        check = job.with_gpus(check, gpus)
     verification = experiment.verify_and_explain(check, gpus.machine)
     failure = verification.failure
     if failure is None or (verification.cpu_ok and not _installed_works_on(gpus, inventory)):
@@ -52,7 +60,7 @@ def _verify_stage(stage: Stage, resolution: Resolution, inventory: Inventory, ho
 
 
 def try_packages(
-    survey: Survey, resolution: Resolution, verification: Verification | None, stage: Stage | None = None
+    survey: Survey, resolution: Resolution, verification: Verification | None, staged: Staged | None = None
 ) -> Verification | None:
     """Adds a result for each GPU package. They find torch's libraries by relative paths, so they are tried in place.
 
@@ -60,8 +68,8 @@ def try_packages(
     """
     if verification is None:
         return None
-    check = job.on_cpu(survey.inventory.environment, (), stage.site if stage else None)
-    if stage:
+    check = job.on_cpu(survey.inventory.environment, (), staged)
+    if staged:
         of_build = survey.inventory.build_packages
         paths = survey.library_paths(of_build)
         folders = {os.path.dirname(of_build[name].absolute(path)) for name in paths for path in paths[name]}
@@ -70,17 +78,15 @@ def try_packages(
     return packages.check(check, survey, resolution.local_constraints, verification)
 
 
-def _check_strictly(
-    staged: Inventory, stage: Stage, resolution: Resolution, request: Request, verification: Verification | None
-) -> None:
-    """What could not be read before the download, and what only a call shows."""
-    survey = Survey(staged)
-    tried = try_packages(survey, resolution, verification, stage)
-    conflicts = [c for c in survey.conflicts(resolution.constraints) if not stack.is_disproved(c.package.name, tried)]
-    check_strict(replace(resolution, conflicts=tuple(conflicts)), request)
-    failures = [check for check in (tried.packages if tried else ()) if check.has_failed]
-    concerned = [check for check in failures if resolution.concerns(check.name, request.requirements.other_names)]
-    refuse_warnings(stack.failed(check, resolution.target.machine) for check in concerned)
+@dataclass(frozen=True)
+class Proof:
+    staged: Inventory
+    """The environment as it will be."""
+    view: Staged | None
+    """None if no package changes."""
+    verification: Verification | None = None
+    """None under --no-verify."""
+    imports: Imports = Imports()
 
 
 def prove(
@@ -91,13 +97,36 @@ def prove(
     before: Inventory,
     request: Request,
     host: Host,
-) -> Verification | None:
-    """Raises unless the stage may be swapped in. None under --no-verify."""
-    verification = current.verification if isinstance(current, Keep) else None
-    if changes.alters_packages and request.verify:
-        verification = _verify_stage(stage, resolution, before, host)
-    staged = as_it_will_be(stage, changes, before)
-    check_staged(before, staged, {package.name for package in stage.packages}, resolution, request)
-    if request.strict:
-        _check_strictly(staged, stage, resolution, request, verification)
-    return verification
+    reporter: Reporter,
+) -> Proof:
+    """Raises if torch would not work, or a requirement would be unmet. A package that does not import is returned."""
+    staged, arriving = as_it_will_be(stage, changes, before), {package.name for package in stage.packages}
+    if not request.verify:
+        check_staged(before, staged, arriving, resolution, request)
+        return Proof(staged, None)
+    view = view_of(stage, changes, before) if changes.alters_packages else None
+    check, verification = job_for(staged, resolution, view), current.verification if isinstance(current, Keep) else None
+    if view:
+        reporter.status("Checking that it computes")
+        verification = _verify_stage(check, resolution, before, host)
+    check_staged(before, staged, arriving, resolution, request)
+    if verification is None or not verification.cpu_ok:
+        return Proof(staged, view, verification)
+    reporter.status("Trying the imports")
+    known_to_fail = [conflict.package.name for conflict in resolution.conflicts if not conflict.is_harmless]
+    check = check if verification.ok else replace(check, backend="cpu")
+    return Proof(
+        staged, view, verification, try_staged(check, before, staged, arriving, request.requirements, known_to_fail)
+    )
+
+
+def check_strictly(proof: Proof, resolution: Resolution, request: Request) -> None:
+    """For --strict: what could not be read before the download, and what only an import or a call shows."""
+    survey = Survey(proof.staged)
+    refuse_warnings(import_findings.finding(found, resolution.constraints) for found in proof.imports.failures)
+    tried = try_packages(survey, resolution, proof.verification, proof.view)
+    conflicts = [c for c in survey.conflicts(resolution.constraints) if not stack.is_disproved(c, tried)]
+    check_strict(replace(resolution, conflicts=tuple(conflicts)), request)
+    failures = [check for check in (tried.packages if tried else ()) if check.has_failed]
+    concerned = [check for check in failures if resolution.concerns(check.name, request.requirements.other_names)]
+    refuse_warnings(stack.failed(check, resolution.constraints) for check in concerned)

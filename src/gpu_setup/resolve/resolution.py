@@ -11,8 +11,10 @@ from gpu_setup.building.source_builds import SourcePackage
 from gpu_setup.catalog import known
 from gpu_setup.compat.model import Compromise, Conflict
 from gpu_setup.engines.base import ResolvedPackage
+from gpu_setup.environment.distributions import Distribution
 from gpu_setup.index.sources import Source
 from gpu_setup.model import Build
+from gpu_setup.model.limit import Limit
 from gpu_setup.net.links import Link
 from gpu_setup.selection.constraints import BuildConstraints, Pin
 from gpu_setup.selection.fit import Fit
@@ -52,6 +54,15 @@ class HeldBack:
     version: str
     newest: str
     """The version that it would get beside another torch."""
+
+
+@dataclass(frozen=True)
+class BrokenRequirement:
+    package: Distribution
+    """An installed one that was to stay."""
+    requirement: Requirement
+    version: str
+    """The one that arrives, and that it does not allow."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +117,10 @@ class Resolution:
     compromises: tuple[Compromise, ...] = ()
     conflicts: tuple[Conflict, ...] = ()
     """What is known against the packages that nothing makes work."""
+    limits: tuple[Limit, ...] = ()
+    """Those that it keeps to, for the sake of packages that would not import otherwise."""
+    spared: tuple[BrokenRequirement, ...] = ()
+    """The requirements of installed packages that it would have broken, had they not been given a say."""
 
     def conflicts_in_play(self, named: Collection[str]) -> list[Conflict]:
         """Those of the packages that were free to move, because they are `named` or are being installed."""

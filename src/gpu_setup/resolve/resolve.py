@@ -14,11 +14,12 @@ from gpu_setup.index.index import Index
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
 from gpu_setup.model.errors import GpuSetupError, ResolutionError
+from gpu_setup.model.limit import Limit
 from gpu_setup.model.progress import Reporter
 from gpu_setup.planning import resolver_input
 from gpu_setup.planning.assess import Assessment, Keep, check_replaceable
 from gpu_setup.planning.resolver_input import ResolverInput
-from gpu_setup.resolve import hash_mode, lock_refusal, reuse, unpin, upgrading
+from gpu_setup.resolve import hash_mode, installed_packages, limits, lock_refusal, reuse, unpin, upgrading
 from gpu_setup.resolve.compromise import held_back
 from gpu_setup.resolve.compromise.examiner import Examiner
 from gpu_setup.resolve.compromise.makers import Makers
@@ -73,10 +74,10 @@ def _starting_from_installed(request: Request, current: Keep, solver: Solver) ->
     return kept
 
 
-def _solver(inputs: ResolverInput, index: Index, engine: Engine) -> Solver:
+def _solver(inputs: ResolverInput, index: Index, engine: Engine, guard: IndexGuard | None = None) -> Solver:
     sources = SourcePackages(inputs, index, engine.work)
     python = inputs.target.python
-    guard = IndexGuard(index, engine, python)
+    guard = guard or IndexGuard(index, engine, python)
     return Solver(engine, index, inputs.requirements, python, sources, guard, inputs.whole_packages, inputs.emptied)
 
 
@@ -115,24 +116,22 @@ def _takes_from_users_indexes(resolution: Resolution) -> bool:
     return any(not (source.publisher or is_folder_of_links(source)) for source in sources) or bool(sdists)
 
 
-def _note_ignored_pins(resolution: Resolution, solver: Solver) -> None:
-    versions = {**solver.installed, **resolution.versions}
+def _note_ignored_pins(resolution: Resolution, inputs: ResolverInput, reporter: Reporter) -> None:
+    versions = {**inputs.whole_packages, **resolution.versions}
     ignored = [
         line
-        for line in solver.requirements.ignored
+        for line in inputs.requirements.ignored
         if line.requirement and not line.requirement.specifier.contains(versions.get(line.name or "") or "0", True)
     ]
     if ignored:
         reason = f"torch {resolution.build.name} uses other packages or versions"
-        solver.index.notice(f"Ignoring {len(ignored)} pin(s) such as {ignored[0].text}: {reason}.")
+        reporter.notice(f"Ignoring {len(ignored)} pin(s) such as {ignored[0].text}: {reason}.")
 
 
-def resolve(
-    request: Request, current: Assessment, index: Index, engine: Engine, host: Host, reporter: Reporter
+def _resolve_once(
+    request: Request, current: Assessment, index: Index, engine: Engine, guard: IndexGuard, host: Host
 ) -> Resolution:
-    reporter.status("Resolving")
-    hash_mode.check_before_resolving(request)
-    plain = _solver(current.inputs, index, engine)
+    plain = _solver(current.inputs, index, engine, guard)
     examiner = Examiner(plain, current.inputs.survey, Compilers(host))
 
     def resolve_with(compromises: Sequence[Compromise]) -> tuple[Resolution, Solver]:
@@ -151,12 +150,34 @@ def resolve(
         raise
     resolution = hash_mode.with_vouched_files(replace(resolution, files=examiner.files(resolution)), plain)
     hash_mode.check(resolution, request, plain)
-    resolution = held_back.named(resolution, examiner)
-    if examiner.survey:
-        resolution = reuse.marked(resolution, examiner.survey.inventory, request, index.store, reporter)
+    return held_back.named(resolution, examiner)
+
+
+def resolve(
+    request: Request,
+    current: Assessment,
+    index: Index,
+    engine: Engine,
+    host: Host,
+    reporter: Reporter,
+    cures: Sequence[Limit] = (),
+) -> Resolution:
+    """`cures` are limits that must hold, besides those that the request has kept from earlier installs."""
+    reporter.status("Resolving")
+    hash_mode.check_before_resolving(request)
+    guard = IndexGuard(index, engine, current.inputs.target.python)
+
+    def once(given: Assessment) -> Resolution:
+        return _resolve_once(request, given, index, engine, guard, host)
+
+    resolution = limits.within(
+        request.kept_limits, cures, current, lambda given: installed_packages.sparing(request, given, once)
+    )
+    if current.inputs.survey:
+        resolution = reuse.marked(resolution, current.inputs.survey.inventory, request, index.store, reporter)
     if _takes_from_users_indexes(resolution):
-        plain.guard.raise_if_stopped()
-    _note_ignored_pins(resolution, plain)
+        guard.raise_if_stopped()
+    _note_ignored_pins(resolution, current.inputs, reporter)
     if index.stop:
         reporter.notice(f"{index.stop.message} This run needs no index.")
     return resolution

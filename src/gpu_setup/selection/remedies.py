@@ -31,6 +31,7 @@ _PACKAGES = {
         "fedora": "python{python}-devel",
         "rhel": "python{python}-devel",
     },
+    "libpython": {"ubuntu": "libpython{python}", "debian": "libpython{python}"},
     "ffmpeg": {"ubuntu": "ffmpeg", "debian": "ffmpeg", "fedora": "ffmpeg-free", "arch": "ffmpeg"},
     "xpu": {
         "ubuntu": "libze1 libze-intel-gpu1 intel-opencl-icd",
@@ -73,6 +74,9 @@ _LIBRARIES = {
     "libquadmath": {"debian": "libquadmath0", "fedora": "libquadmath", "arch": "gcc-libs", "suse": "libquadmath0"},
     "libgomp": {"debian": "libgomp1", "fedora": "libgomp", "arch": "gcc-libs", "suse": "libgomp1"},
     "libnuma": {"debian": "libnuma1", "fedora": "numactl-libs", "arch": "numactl", "suse": "libnuma1"},
+    "libGL": {"debian": "libgl1", "fedora": "mesa-libGL", "arch": "libglvnd", "suse": "Mesa-libGL1"},
+    "libglib-2.0": {"debian": "libglib2.0-0", "fedora": "glib2", "arch": "glib2", "suse": "libglib-2_0-0"},
+    "libgthread-2.0": {"debian": "libglib2.0-0", "fedora": "glib2", "arch": "glib2", "suse": "libgthread-2_0-0"},
     "libz": {"debian": "zlib1g", "fedora": "zlib", "arch": "zlib", "suse": "libz1"},
     "libzstd": {"debian": "libzstd1", "fedora": "libzstd", "arch": "zstd", "suse": "libzstd1"},
     "libopenblas": {"debian": "libopenblas0", "fedora": "openblas", "arch": "openblas"},
@@ -131,6 +135,16 @@ def python_headers(machine: Machine, python: Python) -> str:
     if machine.os == "windows":  # only an embedded Python comes without them
         return f"Copy the folders include and libs from a full Python {python.minor} next to this python.exe."
     return install(machine, "python-headers", "your Python's development package").format(python=python.minor)
+
+
+def shared_python(machine: Machine, python: Python) -> str:
+    """Debian's and Ubuntu's `python` holds the interpreter itself, and the library is a package of its own."""
+    otherwise = "a Python that comes with its shared library, libpython, and make the environment with that"
+    return install(machine, "libpython", otherwise).format(python=python.minor)
+
+
+def newer_ptxas() -> str:
+    return "Take a newer torch, or set TRITON_PTXAS_PATH to the ptxas of a CUDA Toolkit that knows this GPU."
 
 
 def library(machine: Machine, filename: str) -> str:

@@ -55,6 +55,16 @@ def _stage_files(contents: Mapping[Path, bytes | None], stage: Stage) -> dict[Pa
     return staged
 
 
+def leaving_and_staying(
+    stage: Stage, changes: Changes, inventory: Inventory
+) -> tuple[list[Distribution], list[Distribution]]:
+    names = names_leaving(changes, inventory, stage.packages)
+    ours = [package for package in inventory.distributions if inventory.is_own(package)]
+    return [package for package in ours if package.name in names], [
+        package for package in ours if package.name not in names
+    ]
+
+
 def commit(stage: Stage, changes: Changes, files: Mapping[Path, bytes | None], inventory: Inventory) -> tuple[str, ...]:
     """All of the changes, or, when this raises, none. Returns the packages that were removed and not replaced.
 
@@ -63,10 +73,7 @@ def commit(stage: Stage, changes: Changes, files: Mapping[Path, bytes | None], i
     if not (changes.alters_packages or files):
         return ()
     environment, arriving = inventory.environment, stage.packages
-    names = names_leaving(changes, inventory, arriving)
-    ours = [package for package in inventory.distributions if inventory.is_own(package)]
-    leaving = [package for package in ours if package.name in names]
-    staying = [package for package in ours if package.name not in names]
+    leaving, staying = leaving_and_staying(stage, changes, inventory)
 
     outside_site: dict[Path, Path | None] = {}
     for package in arriving:

@@ -11,7 +11,7 @@ from gpu_setup.environment.interpreter import Environment
 from gpu_setup.recovery.journal import Move
 
 
-def _tree(paths: Iterable[str]) -> dict[str, set[str]]:
+def tree(paths: Iterable[str]) -> dict[str, set[str]]:
     """Each folder that holds any of the paths, however deep, with the names directly in it."""
     children: dict[str, set[str]] = defaultdict(set)
     for path in paths:
@@ -34,7 +34,7 @@ def _walk(folder: str) -> Iterator[str]:
 class _Planner:
     def __init__(self, leaving: set[str], staying: set[str], whole: set[str]) -> None:
         self._leaving, self._whole = leaving - staying, whole
-        self._leaving_in, self._staying_in = _tree(self._leaving | whole), _tree(staying)
+        self._leaving_in, self._staying_in = tree(self._leaving | whole), tree(staying)
 
     def _goes_whole(self, folder: str) -> bool:
         """Whether a folder holds nothing but what leaves. A file that no package lists may be the user's."""

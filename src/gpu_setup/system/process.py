@@ -36,6 +36,10 @@ class Completed:
         return f"{self.out}\n{self.err}".strip()
 
     @property
+    def has_crashed(self) -> bool:
+        return self.code is not None and (-self.code in _SIGNALS or self.code in win32.CRASHES)
+
+    @property
     def ending(self) -> str:
         if self.code is None:
             return self.stopped or "stopped"

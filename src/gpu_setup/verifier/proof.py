@@ -11,8 +11,8 @@ from gpu_setup.binaries import sonames
 from gpu_setup.model.report import CheckStatus
 from gpu_setup.system import process
 from gpu_setup.verifier import evidence
-from gpu_setup.verifier.job import Job
-from gpu_setup.verifier.run import MARK, NO_GPUS, cut_off
+from gpu_setup.verifier.job import NO_GPUS, Job
+from gpu_setup.verifier.run import MARK, cut_off
 
 SCRIPT = child.script("prove")
 _FRUGAL = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
@@ -55,10 +55,8 @@ def run(proof: Proof, job: Job) -> tuple[CheckStatus, str]:
     is_on_cpu = proof.devices == ("cpu",)
     if is_on_cpu:
         variables |= NO_GPUS
-    if job.staged:
-        variables["GPU_SETUP_HOOK"] = "off"
-    order = json.dumps(asdict(proof) | {"staged": str(job.staged) if job.staged else None})
-    done = process.run(child.command(job.executable, SCRIPT, order), job.time_limit, variables)
+    order = json.dumps(asdict(proof) | {"staged": job.staged_as_json})
+    done = process.run(job.command(SCRIPT, order), job.time_limit, variables)
     lines = [line.removeprefix(MARK) for line in done.out.split("\n")[:-1] if line.startswith(MARK + "{")]
     if not lines:
         return cut_off(done, job.time_limit)

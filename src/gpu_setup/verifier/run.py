@@ -13,9 +13,6 @@ from gpu_setup.verifier.job import Job
 
 SCRIPT = child.script("compute")
 MARK = "gpu-setup:"
-NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1", "ROCR_VISIBLE_DEVICES": ""}
-_NO_HOOK = {"GPU_SETUP_HOOK": "off"}
-"""For a stage, whose own hook the child applies instead."""
 _DEVICE_TYPES: dict[Backend, str] = {"cuda": "cuda", "rocm": "cuda", "xpu": "xpu", "mps": "mps"}
 
 
@@ -73,11 +70,9 @@ def _run_child(job: Job, bench_seconds: float, transcript: Transcript) -> None:
         "local_modules": job.local_modules,
         "done": finished,
         "bench": bench_seconds,
-        "staged": str(job.staged) if job.staged else None,
+        "staged": job.staged_as_json,
     }
-    masks = NO_GPUS if job.backend == "cpu" else {}
-    variables = {**job.variables, **masks, **(_NO_HOOK if job.staged else {})}
-    done = process.run(child.command(job.executable, SCRIPT, json.dumps(order)), job.time_limit, variables)
+    done = process.run(job.command(SCRIPT, json.dumps(order)), job.time_limit, job.child_variables)
     last = transcript.add(done.out)
     reached_the_end = transcript.facts.pop("ended", False)
     if not reached_the_end and (last.status is None or last.device in finished):

@@ -11,6 +11,7 @@ from gpu_setup.environment.state import State
 from gpu_setup.export.recipe import Recipe
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import DeviceCheck, PackageChange, PackageCheck, Verification
+from gpu_setup.model.limit import Limit
 from gpu_setup.model.progress import Reporter
 from gpu_setup.model.report import ChangeKind
 from gpu_setup.net.links import local_path
@@ -88,6 +89,17 @@ def plan(reporter: Reporter, plan: Plan) -> None:
     changes(reporter, plan)
     if plan.pip_is_same and not plan.keep:
         reporter.detail(f"With pip, the same is: {plan.pip_command}")
+
+
+def cure(reporter: Reporter, limits: Sequence[Limit]) -> None:
+    """Of the limits that a trial adds, which have one reason."""
+    reporter.step("Trying", f"{text.some([limit.requirement for limit in limits])}, since {limits[-1].reason}")
+
+
+def trial(reporter: Reporter, plan: Plan) -> None:
+    """Of a cure, whose whole plan is shown only if it is kept."""
+    if plan.download_bytes and not plan.keep:
+        reporter.step("", f"with torch {plan.build.torch}; up to {text.size(plan.download_bytes)} to fetch")
 
 
 def particulars(reporter: Reporter, resolution: Resolution, current: Assessment) -> None:
@@ -199,13 +211,18 @@ def _outcome(check: PackageCheck) -> str:
 
 
 def passed(reporter: Reporter, verification: Verification) -> None:
-    steps = f"torch {verification.torch}: matmul, convolution, half precision and gradients"
+    steps = f"torch {verification.torch}: matmul, convolution, batch norm, half precision and gradients"
     if gpus := verification.devices[1:]:
         reporter.step("Checked", f"{steps} on {text.series(map(_device, gpus))} agree with the CPU")
     else:
         reporter.step("Checked", f"{steps} are right on the CPU")
     if features := [check.step for check in verification.features if check.status == "ok"]:
         reporter.step("", f"{text.series(features)} agree with their references")
+    if imported := [check.name for check in verification.imports if check.status == "ok"]:
+        reporter.step("", f"{text.some(imported)} import{'s' if len(imported) == 1 else ''}")
+    for check in verification.imports:
+        if check.status == "unavailable":
+            reporter.step("", f"{check.name} {check.version}: {_outcome(check)}")
     for check in verification.packages:
         reporter.step("", f"{check.name} {check.version}: {_outcome(check)}")
 

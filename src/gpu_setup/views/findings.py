@@ -6,6 +6,7 @@ from gpu_setup.compat.survey import Survey
 from gpu_setup.doctor import examine, gather, stack
 from gpu_setup.doctor.diagnose import diagnose_after_install, error_codes, softened
 from gpu_setup.doctor.facts import Facts, Installed
+from gpu_setup.imports.failure import ImportFailure
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import VENDOR_BACKENDS, Finding, Verification
@@ -93,10 +94,13 @@ def foreseen(resolution: Resolution, request: Request) -> tuple[Finding, ...]:
     return _of_host(_facts(resolution, resolution.constraints, Installed()), resolution, request)
 
 
-def _incurable(resolution: Resolution, request: Request, verification: Verification | None) -> list[Finding]:
+def _incurable(
+    resolution: Resolution, request: Request, survey: Survey, verification: Verification | None
+) -> list[Finding]:
     """For the packages that the install was free to move. `doctor`'s cure for the others is to name them."""
     conflicts = resolution.conflicts_in_play(request.requirements.other_names)
-    standing = [conflict for conflict in conflicts if not stack.is_disproved(conflict.package.name, verification)]
+    standing = [conflict for conflict in conflicts if not stack.is_disproved(conflict, verification)]
+    standing = [replace(conflict, held_by=survey.holder_of(conflict.package.name)) for conflict in standing]
     return [stack.incurable(conflict, resolution.build) for conflict in standing]
 
 
@@ -105,6 +109,7 @@ def after_install(
     request: Request,
     survey: Survey,
     verification: Verification | None,
+    import_failures: tuple[ImportFailure, ...],
     host: Host,
 ) -> tuple[Finding, ...]:
     """What keeps torch or a package off the GPU. `survey` is of the environment after the install."""
@@ -114,11 +119,17 @@ def after_install(
         conflicts=conflicts, known_unfixable=gather.known_unfixable(inventory), shadowing=gather.shadowing(inventory)
     )
     installed = replace(installed, site=str(inventory.environment.site), conda=inventory.conda_package)
+    if verification:
+        installed = replace(installed, unknown_to_triton=gather.unknown_to_triton(inventory, resolution.constraints))
     if verification and verification.system_libraries:
         installed = replace(installed, shipped=gather.shipped(inventory))
-    facts = replace(_facts(resolution, resolution.local_constraints, installed), verification=verification)
+    facts = replace(
+        _facts(resolution, resolution.local_constraints, installed),
+        verification=verification,
+        import_failures=import_failures,
+    )
     facts = examine.with_gpu_users(facts, host)
-    incurable = _incurable(resolution, request, verification)
+    incurable = _incurable(resolution, request, survey, verification)
     told = {finding.packages for finding in incurable}
     others = [finding for finding in _of_host(facts, resolution, request) if finding.packages not in told]
     return (*others, *incurable, *_of_choice(resolution))

@@ -1,8 +1,10 @@
 """A resolution as callers see it."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from gpu_setup import text
+from gpu_setup.catalog.packages import name_of
 from gpu_setup.changes.preview import Preview
 from gpu_setup.compat import wording as stack_wording
 from gpu_setup.environment.interpreter import Environment
@@ -96,6 +98,25 @@ def _reasons_of_stack(resolution: Resolution) -> list[str]:
     return lines
 
 
+def _reasons_of_other_packages(resolution: Resolution) -> list[str]:
+    """Who needs what. A limit that moves nothing in this install is no news."""
+    moving: dict[str, list[str]] = defaultdict(list)
+    for limit in resolution.limits:
+        if version := resolution.versions.get(limit.name):
+            moving[limit.reason].append(f"{limit.name} {version}")
+        elif limit.name == "torch" and resolution.reason == "installed-and-newest":
+            moving[limit.reason].append(f"torch {resolution.build.version}")
+    lines = [f"{text.some(packages)}, since {reason}." for reason, packages in moving.items()]
+    for broken in resolution.spared:
+        package, name = broken.package, name_of(broken.requirement)
+        wanted = f"{name}{broken.requirement.specifier}"
+        if version := resolution.versions.get(package.name):
+            lines.append(f"{package.name} {version}, since the installed {package.version} requires {wanted}.")
+        else:
+            lines.append(f"Not {name} {broken.version}, since the installed {package.name} requires {wanted}.")
+    return lines
+
+
 def _is_beyond_pip(request: Request) -> bool:
     asked = request.requirements
     has_project = any(path.endswith(".toml") for path in request.requirement_files)
@@ -131,7 +152,12 @@ def plan_of(resolution: Resolution, request: Request, environment: Environment, 
         gpus=resolution.constraints.selection.gpus,
         environment=None if resolution.target.is_foreign else str(environment.prefix),
         keep=resolution.keeps_torch,
-        reasons=(*_reasons(resolution, request), *doubts, *_reasons_of_stack(resolution)),
+        reasons=(
+            *_reasons(resolution, request),
+            *doubts,
+            *_reasons_of_stack(resolution),
+            *_reasons_of_other_packages(resolution),
+        ),
         rejected=tuple(RejectedBuild(r.build.name, wording.rejection(r)) for r in resolution.ranking.rejected),
         packages=resolution.versions,
         variables=hook.wanted(resolution.fit, resolution.constraints).variables,

@@ -8,7 +8,7 @@ from gpu_setup import text
 from gpu_setup.binaries.metadata import with_extras
 from gpu_setup.cache import cache
 from gpu_setup.catalog import known
-from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, has_trait
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, has_trait, name_of
 from gpu_setup.engines.base import ResolvedPackage
 from gpu_setup.export.recipe import Part, Recipe
 from gpu_setup.hardware import amd
@@ -93,6 +93,8 @@ def hashed_lines(packages: Mapping[str, ResolvedPackage], recipe: Recipe, reques
 def _beside(resolution: Resolution) -> tuple[Part, ...]:
     parts = {}
     held = [made.name for made in resolution.compromises if made.version]
+    held += [limit.name for limit in resolution.limits if limit.name not in TORCH_AND_COMPANIONS]
+    held += [name for broken in resolution.spared for name in (broken.package.name, name_of(broken.requirement))]
     for name in (*held, *(line.partition("=")[0] for line in resolution.additions)):
         if version := resolution.versions.get(name):
             parts[name] = Part(name, version)

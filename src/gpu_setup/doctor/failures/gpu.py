@@ -9,6 +9,11 @@ from gpu_setup.doctor.failures.known import Cause, KnownError
 from gpu_setup.model.fix import command
 from gpu_setup.selection import remedies
 
+NO_CODE = (
+    r"no kernel image|invalid device function|NoBinaryForGpu|InvalidImage|kernel image is invalid|STATUS_ARCH_MISMATCH"
+    r"|INVALID_ISA"
+)
+
 
 def kept_from_gpu(facts: Facts) -> Cause | None:
     """Where the runtime finds no device, what stands between this process and the hardware."""
@@ -55,8 +60,7 @@ ERRORS: tuple[KnownError, ...] = (
     ),
     (r"No XPU devices|XPU device count is zero|UR_RESULT_ERROR_(UNINITIALIZED|ADAPTER_SPECIFIC)", _no_xpu),
     (
-        r"no kernel image|invalid device function|NoBinaryForGpu|InvalidImage|kernel image is invalid|TensileLibrary"
-        r"|not compiled with|STATUS_ARCH_MISMATCH|INVALID_ISA|HIP error: shared object initialization failed",
+        rf"{NO_CODE}|TensileLibrary|not compiled with|HIP error: shared object initialization failed",
         Cause("wrong-build", "This torch has no code for the GPU.", command("install", "--upgrade")),
     ),
     (r"out of memory|busy or unavailable|STATUS_ALLOC_FAILED|OUT_OF_DEVICE_MEMORY", _busy),

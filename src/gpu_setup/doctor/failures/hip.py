@@ -33,7 +33,17 @@ def _unwritable_database(facts: Facts, _: re.Match[str]) -> Cause:
     return Cause("gpu-restricted", message, fix)
 
 
+def _no_headers(facts: Facts, found: re.Match[str]) -> Cause:
+    message = f"MIOpen compiles some kernels as they are needed, and does not find the C++ header <{found[1]}>."
+    if facts.machine.os == "windows":
+        fix = "Install Visual Studio's Build Tools, with the workload for C++."
+    else:
+        fix = remedies.install(facts.machine, "compiler", "g++, which brings the C++ standard headers")
+    return Cause("compile-unavailable", message, fix)
+
+
 ERRORS: tuple[KnownError, ...] = (
+    (r"(?i)\A(?=.*(?:hiprtc|miopen)).*fatal error: '(\w+)' file not found", _no_headers),
     (
         r"No HIP GPUs are available|hipError(NoDevice|InsufficientDriver|NotInitialized)|no ROCm-capable device"
         r"|HIP error: initialization error|hsa_init failed|HSA_STATUS_ERROR_OUT_OF_RESOURCES(?!.*[Ff]ree mem)"

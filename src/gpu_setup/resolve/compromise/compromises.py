@@ -103,6 +103,8 @@ class Choices:
             return False
         if self.conflict.kind == "no-kernels":
             return any(library.kernels for library in contents.libraries)
+        if self.conflict.kind == "ptx-too-new":
+            return any(library.ptx for library in contents.libraries)
         return bool(contents.libraries or not contents.unread)
 
     def _suited_builds(self, link: Link) -> list[Build]:

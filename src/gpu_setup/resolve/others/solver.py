@@ -94,6 +94,8 @@ class Solver:
         sources = sources.allowing_wheels((*TORCH_AND_COMPANIONS, *stood_in_for))
         if self.wheels_only:
             sources = replace(sources, policies=(("only-binary", ":all:"),))
+        elif names := [name for name in self.requirements.wheels_only if not sources.forbids_wheel(name)]:
+            sources = replace(sources, policies=(*sources.policies, ("only-binary", ",".join(names))))
         if folder:
             sources = replace(sources, find_links=(*sources.find_links, str(folder)))
         return self.engine.resolve(requirements, constraints, sources, how)
@@ -110,7 +112,8 @@ class Solver:
             afresh=tuple(line.text for line in asked.others if is_built_afresh(line)),
         )
         if not asked.no_deps:
-            return self._resolve_once([*given.requirements, *sources.requirements(provided)], constraints, folder, how)
+            wanted = [*given.requirements, *sources.requirements(provided), *asked.implied]
+            return self._resolve_once(wanted, constraints, folder, how)
         # torch still gets its own dependencies, in the user's version of one that is named.
         of_torch = self._resolve_once(given.requirements, constraints, folder)
         lines = sources.requirements((), without=provided)
@@ -164,7 +167,7 @@ class Solver:
         if self.wheels_only:  # on the guard's own behalf
             return self._resolve_around_sources(given, provided, folder)
         named = [line.name for line in self.requirements.others if line.name and not line.is_direct]
-        if given.requirements or self.requirements.others:
+        if given.requirements or self.requirements.needs_engine:
             self.guard.before_resolving(named, self._in_play)
         try:
             return self._resolve_around_sources(given, provided, folder)

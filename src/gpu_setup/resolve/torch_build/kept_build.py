@@ -85,7 +85,7 @@ def _more_requirements(current: Keep, adding: Mapping[str, BuildPackage]) -> lis
     requirements = [f"{missing.name}{missing.specifier}" for missing in inventory.missing]
     if current.verification and not current.verification.ok:
         requirements += inventory.outdated
-    if adding or asked.others or mismatches.numpy_too_new(inventory):
+    if adding or asked.needs_engine or mismatches.numpy_too_new(inventory):
         requirements += constraints_of(current.fit.build)
     requirements += _frozen_pins_that_hold(current).values()
     for name, extras in asked.extras.items():
@@ -156,7 +156,7 @@ def with_additions(request: Request, current: Keep, solver: Solver) -> Resolutio
     staying = {name: package for name, package in current.inventory.build_packages.items() if name not in adding}
     metadata = {name: package.metadata for name, package in staying.items()}
     given = EngineInput(tuple(_more_requirements(current, adding)), _pins(staying, current), metadata)
-    if given.requirements or adding or current.inputs.requirements.others:  # else the engine need not run
+    if given.requirements or adding or current.inputs.requirements.needs_engine:  # else the engine need not run
         given = replace(given, as_given=_as_given(staying, current))
     others = solver.resolve(adding, given, {})
     return replace(

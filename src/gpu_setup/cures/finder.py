@@ -1,0 +1,180 @@
+"""The cures that one failure suggests, in the order of the policy: the one that moves least comes first."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.version import Version
+
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of
+from gpu_setup.cures import by_date
+from gpu_setup.cures.by_name import Edge, find_edge
+from gpu_setup.cures.releases import History, public
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.imports.failure import ImportFailure, Missing
+from gpu_setup.imports.statements import uses_torch
+from gpu_setup.inputs.requirements import Requirements
+from gpu_setup.model.limit import Limit
+
+_OF_SETUPTOOLS = ("pkg_resources", "setuptools", "distutils")
+"""Old packages take these for granted, since every venv used to have setuptools."""
+
+
+@dataclass(frozen=True)
+class Cure:
+    limits: tuple[Limit, ...]
+    has_the_name: bool = False
+    """Whether it was read to have what is missing. If it cannot be had, guessing on is of no use."""
+    is_guess: bool = False
+
+
+def _short(version: Version) -> str:
+    """0.17.0 is spoken of as 0.17."""
+    return str(version).removesuffix(".0") if len(version.release) > 2 else str(version)
+
+
+@dataclass(frozen=True)
+class Finder:
+    failure: ImportFailure
+    before: Inventory
+    staged: Inventory
+    """The environment in which it fails."""
+    asked: Requirements
+    history: History
+
+    def _version(self, name: str) -> str:
+        return self.staged.by_name[name].version
+
+    def _limit(self, requirement: str, holder: str, reason: str) -> Limit:
+        return Limit(requirement, holder, self._version(holder), reason)
+
+    def _day_of(self, name: str) -> str:
+        return "" if self.staged.by_name[name].is_direct else self.history.day_of(name, self._version(name))
+
+    def _allows(self, name: str, version: Version) -> bool:
+        """Whether the user does."""
+        is_fixed = name in self.staged.by_name and self.staged.by_name[name].is_direct
+        return not is_fixed and self.asked.specifier(name).contains(version, prereleases=True)
+
+    def _newer_release(self, name: str, reason: str) -> Iterator[Cure]:
+        failing = public(self._version(name))
+        if any(release.version > failing and self._allows(name, release.version) for release in self.history.of(name)):
+            yield Cure((self._limit(f"{name}>{failing}", name, f"{name} {failing} {reason}"),))
+
+    def _edge(self, missing: Missing, provider: str) -> Edge | None:
+        installed = self.staged.by_name.get(provider)
+        releases = self.history.wheels_of(provider)
+        failing = public(installed.version) if installed else Version("9999")
+        day = self._day_of(missing.needer)
+        return find_edge(self.history.index.store, releases, failing, missing.module, missing.name, day)
+
+    @cached_property
+    def _edges(self) -> list[tuple[Missing, str, Edge]]:
+        pairs = ((missing, missing.provider) for missing in self.failure.missing if missing.provider)
+        return [(missing, name, edge) for missing, name in pairs if (edge := self._edge(missing, name))]
+
+    def _by_name(self) -> Iterator[Cure]:
+        for missing, provider, edge in self._edges:
+            change = (
+                f"{_short(edge.lacking)} dropped" if edge.was_dropped else f"came with {_short(edge.having.version)}"
+            )
+            reason = f"{missing.needer} imports {missing.label}, which {change}"
+            yield Cure((self._limit(provider + edge.specifier, missing.needer, reason),), has_the_name=True)
+
+    def _other_release_of_needer(self) -> Iterator[Cure]:
+        """For when the package that lacks the name cannot move."""
+        for missing, provider, edge in self._edges:
+            lack = f"imports {missing.label}, which {provider} {public(self._version(provider))} lacks"
+            if edge.was_dropped:
+                yield from self._newer_release(missing.needer, lack)
+                continue
+            earlier = [found for found in self.history.of(missing.needer) if "" < found.day < edge.having.day]
+            if earlier and self._allows(missing.needer, earlier[-1].version):
+                reason = f"{missing.needer} {self._version(missing.needer)} {lack}"
+                yield Cure((self._limit(f"{missing.needer}<={earlier[-1].version}", provider, reason),))
+
+    def _of_setuptools(self, missing: Missing) -> Iterator[Cure]:
+        edge = self._edge(missing, "setuptools") if missing.module == "pkg_resources" else None
+        requirement = f"setuptools{edge.specifier}" if edge and edge.lacking != Version("9999") else "setuptools"
+        if edge or "setuptools" not in self.staged.by_name:
+            reason = f"{missing.needer} imports {missing.module}"
+            yield Cure((self._limit(requirement, missing.needer, reason),), has_the_name=True)
+
+    def _is_optional(self, missing: Missing) -> bool:
+        """Whether an extra of the package that needs it has a name like it."""
+        top = missing.module.partition(".")[0].lower().replace("_", "-")
+        requires = self.staged.by_name[missing.needer].metadata.requires
+        return any(top in name_of(requirement) for requirement in requires if "extra" in str(requirement.marker))
+
+    def _by_adding(self) -> Iterator[Cure]:
+        """For a module that no installed package has."""
+        for missing in (missing for missing in self.failure.missing if missing.provider is None and not missing.name):
+            if missing.module in _OF_SETUPTOOLS:
+                yield from self._of_setuptools(missing)
+            elif self.failure.statement.is_main or not self._is_optional(missing):
+                day = self._day_of(missing.needer)
+                if found := by_date.former_supplier(missing.module, missing.needer, day, self.staged, self.history):
+                    reason = f"{missing.needer} imports {missing.module}, which {found[1]} used to bring"
+                    yield Cure((self._limit(found[0], missing.needer, reason),), has_the_name=True)
+
+    def _suspects(self) -> list[list[str]]:
+        """First those in the traceback and the error's text, then all that it depends on.
+
+        torch is left alone unless the failure involves it, or nothing else is left to suspect.
+        """
+        package, detail = self.failure.package, self.failure.detail.lower()
+        depended_on = by_date.dependencies(package, self.staged)
+        if uses_torch(self.staged.by_name[package]):
+            depended_on += [name for name in TORCH_AND_COMPANIONS if name in self.staged.by_name]
+        named = [name for name in depended_on if re.search(rf"\b{re.escape(name)}\b", detail)]
+        involved = [name for name in dict.fromkeys((*self.failure.involved, *named)) if name != package]
+        others = [name for name in depended_on if name not in self.staged.build_packages]
+        of_build = [name for name in depended_on if name in TORCH_AND_COMPANIONS]
+        near = [name for name in involved if name in others or name in TORCH_AND_COMPANIONS]
+        return [near, list(dict.fromkeys((*near, *others))), list(dict.fromkeys((*near, *others, *of_build)))]
+
+    def _as_it_was(self) -> Iterator[Cure]:
+        """Keeps what it worked with."""
+        package = self.failure.package
+        for names in (*self._suspects(), [package]):
+            versions = {
+                name: public(self.before.by_name[name].version) for name in names if name in self.before.by_name
+            }
+            changed = [name for name in versions if versions[name] != public(self._version(name))]
+            limits = [
+                self._limit(
+                    f"{name}{'<=' if versions[name] < public(self._version(name)) else '>='}{versions[name]}",
+                    package,
+                    f"{package} does not import beside {name} {public(self._version(name))}",
+                )
+                for name in changed
+                if self._allows(name, versions[name]) and (name != package or name not in self.asked.other_names)
+            ]
+            if limits:
+                yield Cure(tuple(limits))
+
+    def _by_date(self) -> Iterator[Cure]:
+        package = self.failure.package
+        day = self._day_of(package)
+        reason = f"{package} imports only with its dependencies of {day}"
+        for names in self._suspects()[:2] if day else ():
+            older = by_date.older_on(day, names, self.staged, self.history).items()
+            allowed = [f"{name}<={release.version}" for name, release in older if self._allows(name, release.version)]
+            if allowed:
+                yield Cure(tuple(self._limit(requirement, package, reason) for requirement in allowed), is_guess=True)
+
+    def cures(self) -> Iterator[Cure]:
+        """A deeper import may be of an optional part, so it gets only the cures that were read to have the name."""
+        failure = self.failure
+        if failure.is_of_system:
+            return
+        if failure.worked_before and failure.statement.is_main and failure.package not in self.asked.other_names:
+            yield from self._newer_release(failure.package, "does not import after this change")
+        yield from self._by_name()
+        yield from self._by_adding()
+        yield from self._other_release_of_needer()
+        if failure.statement.is_main:
+            if failure.worked_before:
+                yield from self._as_it_was()
+            yield from self._by_date()

@@ -1,0 +1,1 @@
+"""Imports packages in a child of the target Python, and reads from a failure which package lacks what."""

@@ -1,0 +1,25 @@
+"""What one package needs of another, although no metadata says so."""
+
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+
+@dataclass(frozen=True)
+class Limit:
+    requirement: str
+    """Such as "torchvision<0.17.0". A bare name adds that package."""
+    holder: str
+    holder_version: str
+    """The limit lasts for as long as the environment has this release of its holder."""
+    reason: str
+    """Completes "torchvision 0.16.2, since"."""
+
+    @property
+    def parsed(self) -> Requirement:
+        return Requirement(self.requirement)
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.parsed.name)
