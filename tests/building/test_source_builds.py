@@ -191,3 +191,34 @@ def test_a_dry_run_exits_as_the_install_would(plan, index, venv):
     assert (codes(found, "error"), found.exit_code) == (["compiler-missing"], 1)
     assert plan("on-nouveau").exit_code == 3 and plan("rtx-4080").exit_code == 0
     assert cli_json("install", "--dry-run", "--cpu", "--python", venv)["exit_code"] == 0
+
+
+SWITCHED = """
+import os
+from torch.utils.cpp_extension import CUDAExtension
+def extension(): return CUDAExtension("x", [])
+wanted = {wanted}
+if {test}:
+    modules = [extension()]
+else:
+    modules = []
+"""
+
+
+@pytest.mark.parametrize(
+    ("wanted", "test", "compiles"),
+    [
+        ("os.getenv('EXT')", "wanted == 'True'", False),
+        ("os.environ.get('EXT', '0') != '0'", "wanted", False),
+        ("os.getenv('NO_EXT')", "not wanted", True),
+        ("os.getenv('EXT', '1')", "wanted == '1'", True),
+        ("os.getenv('EXT')", "wanted or torch.cuda.is_available()", True),
+        ("os.getenv('FORCE_CUDA')", "wanted", True),
+    ],
+)
+def test_an_extension_that_a_variable_turns_on_needs_no_compiler_until_then(plan, monkeypatch, wanted, test, compiles):
+    Path("ext").mkdir()
+    Path("ext/setup.py").write_text(SWITCHED.format(wanted=wanted, test=test))
+    assert codes(plan("rtx-4080", "./ext"), "error") == ["compiler-missing"] * compiles
+    monkeypatch.setenv("EXT", "True")
+    assert codes(plan("rtx-4080", "./ext"), "error") == ["compiler-missing"]

@@ -96,7 +96,7 @@ def source_build(
         requirement = ExactRequirement(f"{source.name}=={tree.version}", hashes, asked.config_settings(source.name))
     lines = [line for line in asked.others if line == source.line or line.name == source.name]
     build_requires = tree.build_requires
-    if tree.compiles and numbers(build.version) < (2, 3):  # its cpp_extension imports what setuptools 70 dropped
+    if numbers(build.version) < (2, 3):  # its cpp_extension imports what setuptools 70 dropped
         build_requires += ("setuptools<70",)
     return SourceBuild(
         name=source.name,

@@ -47,7 +47,7 @@ def of_sdist(store: Store, link: Link, subfolder: str = "") -> SourceTree | None
         return source_tree.read(lambda name: found.get(subfolder + name, b"").decode("utf-8-sig", "replace"), found)
 
     try:
-        return read() if subfolder else store.remembered(link, "source", SourceTree, read)
+        return read() if subfolder else store.remembered(link, "source2", SourceTree, read)
     except _UNREADABLE:
         return None
 

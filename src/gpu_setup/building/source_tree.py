@@ -4,8 +4,8 @@ import ast
 import contextlib
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from packaging.metadata import parse_email
@@ -13,6 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from gpu_setup.building.switches import switches
 from gpu_setup.system import files
 
 _IMPORTS_TORCH = re.compile(
@@ -34,6 +35,12 @@ class SourceTree:
     """Whether building it imports torch, declared or not."""
     compiles: bool = False
     compiles_for_gpu: bool = False
+    switches: tuple[str, ...] = ()
+    """If there are any, it compiles only while one of these variables is set."""
+
+    def under(self, variables: Mapping[str, str]) -> "SourceTree":
+        is_off = self.switches and not any(name in variables for name in self.switches)
+        return replace(self, compiles=False, compiles_for_gpu=False) if is_off else self
 
 
 def _valid(lines: object) -> list[Requirement]:
@@ -125,4 +132,5 @@ def read(text_of: Callable[[str], str], names: Collection[str] = ()) -> SourceTr
         uses_torch=declares_torch or bool(_IMPORTS_TORCH.search(scripts)),
         compiles=bool(_COMPILES.search(scripts)),
         compiles_for_gpu=bool(_COMPILES_FOR_GPU.search(scripts)),
+        switches=switches(text_of("setup.py"), _COMPILES),
     )

@@ -85,7 +85,7 @@ class SourcePackages:
 
         def look_into(line: RequirementLine) -> SourceTree:
             tree = source_files.of_location(self._index.store, line.location, self._work, user_variables())
-            tree = tree or SourceTree()
+            tree = (tree or SourceTree()).under(user_variables())
             return replace(tree, name=line.name or tree.name or _name_from_location(line.location))
 
         direct = [line for line in self._lines if line.is_direct and not re.search(r"\.whl\b", line.location)]
@@ -129,7 +129,7 @@ class SourcePackages:
             tree = source_files.of_sdist(self._index.store, link)
             if tree is None:
                 continue
-            tree = replace(tree, name=link.project, version=str(link.version))
+            tree = replace(tree.under(user_variables()), name=link.project, version=str(link.version))
             tree = replace(tree, uses_torch=tree.uses_torch or lacked_torch)
             if lacked_torch or _is_ours_to_build(tree):
                 found[tree.name] = SourcePackage(tree, link=link)
