@@ -39,3 +39,21 @@ def test_a_requirement_that_breaks_and_a_package_of_condas_are_told(install, ref
     for result in (call(gpu_setup.plan, "bare-server", "numpy>=2"), install("bare-server", "numpy>=2")):
         assert codes(result, "warning") == ["requirement-broken", "conda-replaced"]
         assert "jit 1 requires numpy<2, and this install brings 2.3.0." in [f.message for f in result.findings]
+
+
+def test_an_installed_package_moves_to_a_release_that_suits(install, index, venv):
+    index.publish("vision", "4", requires=["numpy"])
+    index.publish("vision", "5", requires=["numpy>=2"])
+    install("bare-server", "vision")
+    result = install("bare-server", "numpy<2")
+    assert (venv.packages()["numpy"], venv.packages()["vision"], codes(result, "warning")) == ("1.26.4", "4", [])
+    assert "vision 4, since the installed 5 requires numpy>=2." in result.plan.reasons
+
+
+def test_an_installed_package_with_no_other_release_keeps_what_it_needs(install, index, venv):
+    index.publish("jit", "1", requires=["numpy<2"])
+    index.publish("frames", "1", requires=["numpy"])
+    index.publish("frames", "2", requires=["numpy>=2"])
+    install("bare-server", "jit")
+    assert not codes(install("bare-server", "frames"), "warning")
+    assert (venv.packages()["numpy"], venv.packages()["frames"]) == ("1.26.4", "1")

@@ -170,3 +170,26 @@ def test_every_entry_of_the_table_is_well_formed():
                 set(row) <= set(vars(read)) for row, read in zip(written.get(key, ()), getattr(entry, key), strict=True)
             )
         assert all(SpecifierSet(f"{row.versions},{row.torch}") is not None for row in entry.releases)
+
+
+@pytest.mark.parametrize(
+    ("error", "cure"),
+    [
+        ("CUDA error: no kernel image is available for execution on the device", "'ops>1'"),
+        ("main.c:5:10: fatal error: Python.h: No such file or directory", "-dev"),
+        ("libpython3.11.so.1.0: cannot open shared object file", "libpython3"),
+        ("the provided PTX was compiled with an unsupported toolchain", "NVIDIA driver"),
+    ],
+)
+def test_a_failed_call_is_not_sent_to_fetch_the_same_file_again(install, shelves, table, error, cure):
+    table("ops", proof=f"raise RuntimeError({error!r})")
+    shelves.add("simple", package("ops", "1", TORCH))
+    (finding,) = [finding for finding in install("rtx-4080", "ops").findings if finding.packages == ("ops",)]
+    assert cure in finding.fix.replace('"', "'") and "anew" not in finding.fix
+
+
+def test_a_package_that_another_holds_back_is_not_sent_to_be_removed(install, shelves):
+    shelves.add("simple", package("engine", "1", TORCH, "libcudart.so.11"), package("engine", "2", TORCH))
+    shelves.publish("wrapper", "1", requires=["engine<2"])
+    (finding,) = [finding for finding in install("rtx-4080", "wrapper").findings if finding.severity == "warning"]
+    assert "wrapper holds it back" in finding.fix and "uninstall" not in finding.fix

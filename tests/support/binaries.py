@@ -20,13 +20,15 @@ ERROR_OF_2_8, ERROR_OF_2_14 = "_ZN3c105ErrorC2Ev", "_ZN3c105ErrorC2Ei"
 
 
 def fatbin(*targets):
-    """One container for targets such as "sm_80", "sm_90a" and "compute_75"."""
+    """One container for targets such as "sm_80", "sm_90a", "compute_75", and "compute_80 8.8" with its version."""
     entries = b""
     for target in targets:
+        target, _, version = target.partition(" ")
+        major, minor = map(int, (version or "0.0").split("."))
         kind, _, number = target.partition("_")
         flags = {"a": 0x100000, "f": 0x200000}.get(number[-1], 0)
         entries += struct.pack(
-            "<H2xIQ12xI8xQ16x8x", 1 if kind == "compute" else 2, 64, 8, int(number.rstrip("af")), flags
+            "<H2xIQ8xHHI8xQ16x8x", 1 if kind == "compute" else 2, 64, 8, minor, major, int(number.rstrip("af")), flags
         )
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
 

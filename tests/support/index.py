@@ -45,6 +45,8 @@ class Index(ThreadingHTTPServer):
         self.ranges = self.hashes = self.metadata = True
         self.flat = self.json_only = False
         self.yanked = set()
+        self.dates = {}
+        """The day on which each file was uploaded, for those that have one."""
         self.login = None
         self.rate = 0
         self.link_base = None
@@ -61,6 +63,13 @@ class Index(ThreadingHTTPServer):
     def add(self, shelf, *files):
         self.shelves.setdefault(shelf, {}).update(files)
 
+    def publish(self, project, version, source="", requires=(), day=None, files=None):
+        """A package of the default index, whose one module is `source`."""
+        contents = {f"{project.replace('-', '_')}/__init__.py": source} | (files or {})
+        name, body = wheels.wheel(project, version, contents, requires)
+        self.add("simple", (name, body))
+        self.dates |= {name: day} if day else {}
+
     def stop(self):
         self.shutdown()
         self.server_close()
@@ -75,6 +84,7 @@ class Index(ThreadingHTTPServer):
                 digest = f"#sha256={hashlib.sha256(body).hexdigest()}" if self.hashes else ""
                 side = ' data-core-metadata="true"' * (self.metadata and name.endswith(".whl") and shelf != "amd")
                 side += ' data-yanked=""' * (name in self.yanked)
+                side += f' data-upload-time="{self.dates[name]}T12:00:00Z"' if name in self.dates else ""
                 links.append(f'<a href="{self.link_base or ""}/{shelf}/{quote(name)}{digest}"{side}>{name}</a>')
         return "".join(links)
 

@@ -15,7 +15,7 @@ from gpu_setup.changes.changes import Changes
 from gpu_setup.changes.diff import diff
 from gpu_setup.changes.refusals import check_resolution
 from gpu_setup.compat.survey import Survey
-from gpu_setup.cures.releases import History
+from gpu_setup.cures.releases import history_for
 from gpu_setup.cures.search import Search
 from gpu_setup.doctor import pasting
 from gpu_setup.doctor.diagnose import error_codes
@@ -177,7 +177,7 @@ def _try(run: _Run, cures: tuple[Limit, ...]) -> _Trial:
 
 def _with_cures(run: _Run, first: _Trial) -> _Trial:
     """The only way back: while a package does not import, one more limit is tried."""
-    history = History(run.index, first.resolution.target.python, first.resolution.source)
+    history = history_for(first.resolution, run.request, run.index)
     search, trials = Search(first, run.before, run.request.requirements, history), [first]
     for _ in range(0 if run.request.requirements.no_deps else MOST_TRIALS):
         run.reporter.status("Looking for a cure")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from packaging.version import Version
@@ -27,6 +27,8 @@ class Cure:
     has_the_name: bool = False
     """Whether it was read to have what is missing. If it cannot be had, guessing on is of no use."""
     is_guess: bool = False
+    against: str = ""
+    """What the user has asked for that rules out its first limit. It is then only told of."""
 
 
 def _short(version: Version) -> str:
@@ -134,25 +136,26 @@ class Finder:
         near = [name for name in involved if name in others or name in TORCH_AND_COMPANIONS]
         return [near, list(dict.fromkeys((*near, *others))), list(dict.fromkeys((*near, *others, *of_build)))]
 
+    def _back_to_before(self, name: str) -> Limit:
+        package, before, now = self.failure.package, self._version_before(name), public(self._version(name))
+        reason = f"{package} does not import beside {name} {now}"
+        return self._limit(f"{name}{'<=' if before < now else '>='}{before}", package, reason)
+
+    def _version_before(self, name: str) -> Version:
+        return public(self.before.by_name[name].version)
+
     def _as_it_was(self) -> Iterator[Cure]:
         """Keeps what it worked with."""
-        package = self.failure.package
-        for names in (*self._suspects(), [package]):
-            versions = {
-                name: public(self.before.by_name[name].version) for name in names if name in self.before.by_name
-            }
-            changed = [name for name in versions if versions[name] != public(self._version(name))]
-            limits = [
-                self._limit(
-                    f"{name}{'<=' if versions[name] < public(self._version(name)) else '>='}{versions[name]}",
-                    package,
-                    f"{package} does not import beside {name} {public(self._version(name))}",
-                )
-                for name in changed
-                if self._allows(name, versions[name]) and (name != package or name not in self.asked.other_names)
-            ]
-            if limits:
-                yield Cure(tuple(limits))
+        package, pinned = self.failure.package, []
+        for names in (*self._suspects(), [] if package in self.asked.other_names else [package]):
+            known = [name for name in names if name in self.before.by_name]
+            changed = [name for name in known if self._version_before(name) != public(self._version(name))]
+            allowed = [name for name in changed if self._allows(name, self._version_before(name))]
+            pinned += [name for name in changed if name not in allowed]
+            if allowed:
+                yield Cure(tuple(map(self._back_to_before, allowed)))
+        for name in pinned[:1]:
+            yield Cure((self._back_to_before(name),), against=f"{name}{self.asked.specifier(name)}")
 
     def _by_date(self) -> Iterator[Cure]:
         package = self.failure.package
@@ -164,7 +167,20 @@ class Finder:
             if allowed:
                 yield Cure(tuple(self._limit(requirement, package, reason) for requirement in allowed), is_guess=True)
 
+    def _against_upgrade(self, cure: Cure) -> Cure:
+        """What -U names moves, although that breaks a package which is not named."""
+        asked = self.asked
+        for limit in cure.limits if asked.upgrade and self.failure.package not in asked.other_names else ():
+            name = "torch" if limit.name in TORCH_AND_COMPANIONS else limit.name
+            is_named = asked.names_torch if name == "torch" else name in asked.other_names
+            if is_named and any(clause.operator in ("<", "<=") for clause in limit.parsed.specifier):
+                return replace(cure, limits=(limit,), against=f"--upgrade of {name}")
+        return cure
+
     def cures(self) -> Iterator[Cure]:
+        return map(self._against_upgrade, self._best_first())
+
+    def _best_first(self) -> Iterator[Cure]:
         """A deeper import may be of an optional part, so it gets only the cures that were read to have the name."""
         failure = self.failure
         if failure.is_of_system:

@@ -9,8 +9,11 @@ from packaging.version import InvalidVersion, Version
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.index.index import Index
 from gpu_setup.index.sources import Source
+from gpu_setup.inputs.request import Request
 from gpu_setup.model import Python
 from gpu_setup.net.links import Link
+from gpu_setup.resolve.resolution import Resolution
+from gpu_setup.resolve.torch_build import source_order
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,13 @@ def current_on(day: str, releases: Sequence[Release]) -> Release | None:
 class History:
     index: Index
     python: Python
-    torch_source: Source | None
+    torch_sources: Sequence[Source]
 
     def of(self, name: str) -> list[Release]:
         """Oldest first, and no pre-release unless it has nothing else."""
         links = self.index.listed(name, self.python)
-        if self.torch_source and name in TORCH_AND_COMPANIONS:
-            links += self.index.links(self.torch_source, name, self.python)
+        for source in self.torch_sources if name in TORCH_AND_COMPANIONS else ():
+            links += self.index.links(source, name, self.python)
         by_version: dict[Version, list[Link]] = defaultdict(list)
         for link in [link for link in links if not link.version.is_prerelease] or links:
             by_version[Version(link.version.public)].append(link)
@@ -74,3 +77,10 @@ class History:
 
     def day_of(self, name: str, version: str) -> str:
         return next((release.day for release in self.of(name) if release.version == public(version)), "")
+
+
+def history_for(resolution: Resolution, request: Request, index: Index) -> History:
+    """A flavour of torch has only the releases of a year or two. The CPU's has them all."""
+    python = resolution.target.python
+    of_cpu = source_order.vendor_sources("cpu", ["cpu"], request, resolution.mirror, python.platform)
+    return History(index, python, list(filter(None, (resolution.source, *([] if request.sources.lock else of_cpu)))))

@@ -81,7 +81,9 @@ class Search(Generic[T]):
     def _next_cure(self, origin: ImportFailure, failure: ImportFailure) -> Cure | None:
         for cure in Finder(failure, self._before, self.latest.staged, self._asked, self._history).cures():
             is_futile = cure.is_guess and origin.statement in self._obstacles
-            if not is_futile and (*self.latest.cures, *cure.limits) not in self._tried:
+            if cure.against:
+                self._note_obstacle(origin, cure.limits[0], cure.against, "")
+            elif not is_futile and (*self.latest.cures, *cure.limits) not in self._tried:
                 return cure
         return None
 
@@ -120,8 +122,10 @@ class Search(Generic[T]):
         assert self._proposal is not None
         if self._proposal.cure.has_the_name:
             limit = self._proposal.cure.limits[0]
-            obstacle = Obstacle(limit.requirement, limit.reason, self._pin_against(limit, error), error.message)
-            self._obstacles.setdefault(self._proposal.origin.statement, obstacle)
+            self._note_obstacle(self._proposal.origin, limit, self._pin_against(limit, error), error.message)
+
+    def _note_obstacle(self, origin: ImportFailure, limit: Limit, pin: str, refusal: str) -> None:
+        self._obstacles.setdefault(origin.statement, Obstacle(limit.requirement, limit.reason, pin, refusal))
 
     def _pin_against(self, limit: Limit, error: GpuSetupError) -> str:
         """The user's requirement that leaves the limit no room. One on torch also settles its companions."""

@@ -30,7 +30,8 @@ def _cause(failure: ImportFailure) -> str:
 
 def _around_obstacle(package: str, obstacle: Obstacle, constraints: BuildConstraints) -> str:
     if obstacle.pin:
-        return f"It needs {obstacle.requirement}. Loosen your {obstacle.pin}, or take another release of {package}."
+        fix = f"It needs {obstacle.requirement}, which your {obstacle.pin} rules out. Take another release of {package}"
+        return f"{fix}, or do without that: " + command("install", package, obstacle.requirement)
     fix = f"It needs {obstacle.requirement}, which cannot be had here. {obstacle.refusal}\n"
     fix += f"Take another release or a fork of {package}, or give it an environment of its own"
     is_of_torch = obstacle.requirement.startswith(TORCH_AND_COMPANIONS)

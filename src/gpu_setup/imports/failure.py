@@ -49,7 +49,7 @@ class Obstacle:
     reason: str
     """That of the limit."""
     pin: str
-    """The user's requirement that forbids it, if one does."""
+    """The user's requirement or --upgrade that forbids it, if one does."""
     refusal: str
     """What resolving or staging with it said."""
 

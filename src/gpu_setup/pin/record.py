@@ -59,11 +59,12 @@ def _links(
 def _is_pinned(resolution: Resolution, inventory: Inventory, request: Request, previous: State | None) -> bool:
     if not request.pin:
         return False
-    # A CPU build that is only a fallback is not worth holding on to.
-    is_worth_pinning = resolution.build.backend != "cpu" or resolution.target.backend == "cpu"
-    can_pin = is_worth_pinning and inventory.environment.is_venv
+    # A CPU build that is only a fallback is not worth holding on to, until a package needs a limit.
+    is_fallback = resolution.build.backend == "cpu" and resolution.target.backend != "cpu"
+    can_pin = inventory.environment.is_venv and (bool(resolution.limits) or not is_fallback)
     if previous:  # a lifted pin stays lifted until a target is named
-        return previous.pinned or (can_pin and resolution.target.is_explicit)
+        has_first_limit = is_fallback and not (previous.declared or previous.needs)
+        return previous.pinned or (can_pin and (resolution.target.is_explicit or has_first_limit))
     return can_pin and not resolution.keeps_torch_untested
 
 
