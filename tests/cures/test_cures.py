@@ -43,6 +43,7 @@ def test_a_release_that_is_too_old_moves_up(install, hub, venv):
     ("having", "lacking", "use"),
     [
         ({"lib/part.py": ""}, {}, "import lib.part"),
+        ({"lib_extras.py": ""}, {}, "import lib_extras"),
         ({"lib/__init__.py": "from .a import *", "lib/a.py": "def f(): 0"}, {"lib/a.py": ""}, "from lib import f"),
         ({"lib/__init__.py": LAZY.format(["f"])}, {"lib/__init__.py": LAZY.format([])}, "from lib import f"),
         ({"lib/__init__.py": "f = 1; GONE = ['f']"}, {"lib/__init__.py": "GONE = ['f']"}, "import lib; lib.f"),

@@ -165,3 +165,12 @@ def test_what_the_system_lacks_is_named_and_moves_nothing(install, index, venv, 
 def test_a_package_that_was_broken_before_is_no_business_of_an_install(install, index, venv):
     venv.put(wheels.wheel("old", "1", {"old.py": "1 / 0"}, ["plain"]))
     assert not codes(install(MACHINE, "plain", strict=True), "warning")
+
+
+@not_on_windows("the stand-in for ninja is a shell script")
+def test_a_part_that_may_be_optional_compiles_nothing(install, index, venv, tmp_path):
+    venv.script("ninja").write_text(f"#!/bin/sh\ntouch '{tmp_path}/compiled'\n")
+    venv.script("ninja").chmod(0o755)
+    files = {"ocr/ops/__init__.py": "import subprocess; subprocess.run(['ninja', '-v'])"}
+    index.publish("ocr", "1", requires=["torch"], files=files)
+    assert statuses(install(MACHINE, "ocr")) == {"ocr": "ok"} and not (tmp_path / "compiled").exists()

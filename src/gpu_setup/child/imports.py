@@ -27,6 +27,7 @@ FOLDERS = "HOME USERPROFILE APPDATA LOCALAPPDATA XDG_CACHE_HOME XDG_CONFIG_HOME 
 LOOK_UPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
 STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
 INSTALLS = re.compile(r"\b(pip[\d.]*|uv|conda|mamba|micromamba|apt|apt-get)\b.*\b(un)?install\b")
+COMPILES = re.compile(r"\b(ninja|cmake|make|nvcc|hipcc)(\.exe)?['\" ](?!.*(--version|-V\b))")
 LONGEST_CHAIN = 8
 
 
@@ -36,6 +37,7 @@ class Fence:
     def __init__(self, scratch: str) -> None:
         self.stopped = ""
         """What it has refused since this was last emptied."""
+        self.may_compile = True
         self._own_names = (None, "", "localhost", "127.0.0.1", "::1", socket.gethostname())
         os.chdir(scratch)
         os.environ.update(dict.fromkeys(FOLDERS.split(), scratch))
@@ -58,6 +60,8 @@ class Fence:
             self.stopped = "it needs the network"
         elif event in STARTS and INSTALLS.search(str(arguments[:2])):
             self.stopped = "it installs packages by itself"
+        elif event in STARTS and not self.may_compile and COMPILES.search(str(arguments[:2])):
+            self.stopped = "it compiles code"
         else:
             return
         raise ConnectionRefusedError(f"gpu-setup is only trying this import, and {self.stopped}")
@@ -119,7 +123,7 @@ def main(job: dict[str, Any]) -> None:
         if statement["package"] in failed:
             continue
         say(begin=number)
-        fence.stopped = ""
+        fence.stopped, fence.may_compile = "", statement["is_main"]  # a part that may be optional is not worth minutes
         faulthandler.dump_traceback_later(job["seconds"], exit=True, file=own_stderr)
         chain = attempt(statement)
         libraries = missing_libraries(job["groups"]) if chain and job["groups"] else []

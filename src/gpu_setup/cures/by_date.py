@@ -57,6 +57,18 @@ def _required_by(releases: Iterable[Release], inventory: Inventory, history: His
     return names
 
 
+def former_owner(module: str, importer: str, day: str, inventory: Inventory, history: History) -> str | None:
+    """A dependency of the importer that used to have this top-level module."""
+
+    def had_module(name: str) -> bool:
+        wheels = filter(None, (release.wheel for release in _earlier_releases(name, day, inventory, history)))
+        return any(signs(history.index.store, wheel, module) for wheel in wheels)
+
+    names = [name for name in dependencies(importer, inventory) if name not in inventory.build_packages]
+    names = names[:_MOST_PACKAGES]
+    return next((name for name, had in zip(names, parallel(had_module, names, _AT_ONCE), strict=True) if had), None)
+
+
 def former_supplier(
     module: str, importer: str, day: str, inventory: Inventory, history: History
 ) -> tuple[str, str] | None:

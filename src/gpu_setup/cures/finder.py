@@ -71,10 +71,17 @@ class Finder:
         day = self._day_of(missing.needer)
         return find_edge(self.history.index.store, releases, failing, missing.module, missing.name, day)
 
+    def _provider(self, missing: Missing) -> str | None:
+        """A package may have dropped a whole top-level module, which then has no owner."""
+        if missing.provider or missing.name or missing.module in _OF_SETUPTOOLS or not self.failure.statement.is_main:
+            return missing.provider
+        day = self._day_of(missing.needer)
+        return by_date.former_owner(missing.module, missing.needer, day, self.staged, self.history)
+
     @cached_property
     def _edges(self) -> list[tuple[Missing, str, Edge]]:
-        pairs = ((missing, missing.provider) for missing in self.failure.missing if missing.provider)
-        return [(missing, name, edge) for missing, name in pairs if (edge := self._edge(missing, name))]
+        pairs = ((missing, self._provider(missing)) for missing in self.failure.missing)
+        return [(missing, name, edge) for missing, name in pairs if name and (edge := self._edge(missing, name))]
 
     def _by_name(self) -> Iterator[Cure]:
         for missing, provider, edge in self._edges:
@@ -193,4 +200,5 @@ class Finder:
         if failure.statement.is_main:
             if failure.worked_before:
                 yield from self._as_it_was()
-            yield from self._by_date()
+            if not failure.missing or failure.lacks_name_of_another:  # no day had a module that none was read to have
+                yield from self._by_date()
