@@ -14,7 +14,7 @@ from gpu_setup import text
 from gpu_setup.doctor import toolchain
 from gpu_setup.hardware import names
 from gpu_setup.hardware.nvidia import driver_from_windows
-from gpu_setup.inputs import project, requirements_file
+from gpu_setup.inputs import config, requirements_file
 from gpu_setup.machine import amd, machine_file, nvidia, pci
 from gpu_setup.machine.probe import probe
 from gpu_setup.model.errors import InputError, UsageError
@@ -58,7 +58,7 @@ def test_another_code_page_is_never_guessed_where_it_matters(line, encoding):
 
 def test_a_pyproject_that_says_nothing_of_us_may_be_in_any_code_page():
     Path("pyproject.toml").write_text('[project]\nauthors = [{ name = "Müller" }]\n', "cp1252")
-    assert project.config(project.find_from_here()) == {}
+    assert config.read(config.find_from_here()) == {}
 
 
 def test_standard_input_past_the_limit_is_refused_and_not_cut(monkeypatch):
@@ -206,7 +206,7 @@ def test_bad_machine_files(change):
 def test_bad_config(table, words):
     Path("pyproject.toml").write_text(f"[tool.gpu-setup]\n{table}\n")
     with pytest.raises(InputError, match=words):
-        project.config(project.find_from_here())
+        config.read(config.find_from_here())
 
 
 @pytest.mark.parametrize("password", ["pw", "p@w", "p/w", "p%40w", "12#w"])

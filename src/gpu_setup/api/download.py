@@ -38,7 +38,7 @@ def download(
     with reporting(progress) as reporter:
         environment = find_environment_or_own(options.python, system=options.system)
         target = find_described_target(options, environment, host)
-        request = read_request(options, environment, target.python)
+        request = read_request(options, environment, target)
         announce.ignored_input(reporter, request)
 
         with (

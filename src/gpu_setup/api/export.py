@@ -103,7 +103,7 @@ def _resolve(format: Format, options: Options, reporter: Reporter, host: Host) -
     target = find_described_target(options, environment, host)
     if format == "dockerfile":
         _check_is_linux(target)
-    request = replace(read_request(options, environment, target.python), portable=format in ("uv", "dockerfile"))
+    request = replace(read_request(options, environment, target), portable=format in ("uv", "dockerfile"))
     announce.ignored_input(reporter, request)
     with (
         scratch_folder(reporter) as work,

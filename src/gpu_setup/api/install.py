@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpu_setup.api import project_environment
 from gpu_setup.api.resources import open_engine, open_index, reporting
 from gpu_setup.building.compilers import Compilers
 from gpu_setup.changes import preview
@@ -39,6 +40,7 @@ from gpu_setup.prove.imports import confirmed, to_remember
 from gpu_setup.prove.installed import try_installed
 from gpu_setup.prove.staged import Proof, check_strictly, job_for, prove, try_packages
 from gpu_setup.recovery import disk
+from gpu_setup.resolve.others import unavailable
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.resolve.resolve import find_flavour_packages, resolve, unpinned
 from gpu_setup.selection.target import Target
@@ -76,7 +78,8 @@ def install(
     _check_options(options)
     try:
         with reporting(progress) as reporter:
-            result = _install(options, host, reporter)
+            options = project_environment.with_venv(options)
+            result = _install(project_environment.with_python(options, host, reporter), host, reporter)
     except GpuSetupError as error:
         error.fix = pasting.completed(error.fix, options)
         raise
@@ -112,7 +115,7 @@ class _Trial:
 
     @property
     def staged(self) -> Inventory:
-        return self.proof.staged
+        return self.proof.project.beside(self.proof.staged) if self.proof.project else self.proof.staged
 
     @property
     def imports(self) -> Imports:
@@ -124,17 +127,17 @@ def _install(options: Options, host: Host, reporter: Reporter) -> InstallResult:
         environment = until_done.enter_context(_environment(options, reporter))
         target = find_target(_in_venv(options), environment, host)
         _check_platform(target, environment)
-        request = read_request(_in_venv(options), environment, target.python)
+        request = read_request(_in_venv(options), environment, target)
         announce.ignored_input(reporter, request)
 
         opened.enter_context(exclusive(environment, reporter))
         index = opened.enter_context(open_index(request, environment.work, reporter))
         engine = opened.enter_context(open_engine(request, environment, environment.work, reporter))
         before = take_inventory(environment, target, request)
-        request = unpinned(request, target, before, index, engine)
-        run = _Run(request, before, _assess(before, target, request, reporter), index, engine, host, reporter)
-
-        trial = _with_cures(run, _try(run, ()))
+        with unavailable.naming_other_pythons(index, request.requirements, target.python):
+            request = unpinned(request, target, before, index, engine)
+            run = _Run(request, before, _assess(before, target, request, reporter), index, engine, host, reporter)
+            trial = _with_cures(run, _try(run, ()))
         if request.strict:
             check_strictly(trial.proof, trial.resolution, request)
         files = _files_to_write(run, trial)
@@ -201,8 +204,8 @@ def _with_cures(run: _Run, first: _Trial) -> _Trial:
 def _files_to_write(run: _Run, trial: _Trial) -> dict[Path, bytes | None]:
     flavour_packages = find_flavour_packages(trial.resolution, run.current, run.index, run.engine)
     arriving = [package.name for package in trial.stage.packages]
-    tried = to_remember(run.before, trial.staged, arriving, run.request.requirements, trial.imports)
-    return changed_files(trial.resolution, run.before, trial.staged, run.request, flavour_packages, tried)
+    tried = to_remember(run.before, trial.proof.staged, arriving, run.request.requirements, trial.imports)
+    return changed_files(trial.resolution, run.before, trial.proof.staged, run.request, flavour_packages, tried)
 
 
 def _in_venv(options: Options) -> Options:
@@ -242,7 +245,7 @@ def _examined(result: InstallResult, run: _Run, trial: _Trial, interrupted: thre
         with tasks.stopping_when(interrupted.is_set, tasks.Cancelled()):
             tried = try_packages(after, resolution, verification)
             in_place = (
-                confirmed(imports, job_for(after.inventory, resolution, None), after.inventory)
+                confirmed(imports, job_for(after.inventory, resolution, None), after.inventory, trial.proof.project)
                 if trial.proof.view
                 else imports
             )

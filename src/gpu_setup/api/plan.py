@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from gpu_setup.api import project_environment
 from gpu_setup.api.resources import open_engine, open_index, reporting, scratch_folder
 from gpu_setup.building.compilers import Compilers
 from gpu_setup.changes import preview
@@ -34,13 +35,16 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
     """What `install` would do. With `offline`, the catalog alone answers."""
     options, host = options or Options(), host or Host()
     with reporting(progress) as reporter, ExitStack() as opened:
+        options = project_environment.with_python(
+            project_environment.with_venv(options), host, reporter, is_dry_run=True
+        )
         if options.venv is None:
             environment = find_environment_or_own(options.python, system=options.system)
         else:
             environment = opened.enter_context(venvs.foreseen(options.venv, options.python))
         is_described = options.machine or options.platform or options.python_version
         target = (find_described_target if is_described else find_target)(options, environment, host)
-        request = read_request(options, environment, target.python)
+        request = read_request(options, environment, target)
         announce.ignored_input(reporter, request)
 
         work = opened.enter_context(scratch_folder(reporter))

@@ -70,6 +70,8 @@ def _is_excused(name: str, after: Inventory, resolution: Resolution, request: Re
     """Whether we have said that it is left out or overridden, or the user's settings for uv override it."""
     if name in resolution.left_out or name in request.sources.uv_overridden:
         return True
+    if any(line.name == name for line, _ in request.requirements.moved):
+        return True
     if request.requirements.lifted is not None and goes_with_torch(name):
         return True
     return has_trait(name, "triton") and any(has_trait(other, "triton") for other in after.build_packages)

@@ -17,7 +17,7 @@ from gpu_setup.inputs.requirements_file import is_built_afresh
 from gpu_setup.pin import hook
 from gpu_setup.planning.assess import Assessment, Replace, check_replaceable
 from gpu_setup.resolve.others.solver import fallback_index
-from gpu_setup.resolve.resolution import Resolution
+from gpu_setup.resolve.resolution import BuildPackage, Resolution
 
 
 def hook_source(resolution: Resolution, inventory: Inventory) -> str:
@@ -62,6 +62,11 @@ def _by_path_or_url(resolution: Resolution, requirements: Requirements) -> tuple
     return tuple(direct)
 
 
+def _hashes_of(own: BuildPackage, asked: Requirements) -> tuple[str, ...]:
+    locked = asked.file_hashes.get((own.origin.filename, bool(own.source.publisher)))
+    return asked.hashes_for(own.name, own.version) or tuple(filter(None, [locked]))
+
+
 def diff(
     resolution: Resolution, current: Assessment, inventory: Inventory, request: Request, compilers: Compilers
 ) -> Changes:
@@ -91,7 +96,7 @@ def diff(
         changed_hooks=frozenset(
             project for project, source in hooks.items() if source != hook.installed(site, project)
         ),
-        hashes={name: asked.hashes_for(name, own.version) for name, own in own_wheels.items()},
+        hashes={name: _hashes_of(own, asked) for name, own in own_wheels.items()},
         requires_hashes=request.hash_mode != "listed",
         requested=frozenset(resolution.chosen_wheels),
         # Under "symlink" too: symbolic links would break when the cache is cleared.

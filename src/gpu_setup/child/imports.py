@@ -104,6 +104,9 @@ def main(job: dict[str, Any]) -> None:
         os.setsid()
     if job["staged"]:
         PROVE["COMPUTE"]["use_staged"](job["staged"])
+    if job["project_paths"]:
+        sys.path[:0] = job["project_paths"]
+        sys.dont_write_bytecode = True
     report = os.open(job["report"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     own_stderr, own_id = os.dup(2), os.getpid()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -129,7 +132,7 @@ def main(job: dict[str, Any]) -> None:
         libraries = missing_libraries(job["groups"]) if chain and job["groups"] else []
         faulthandler.cancel_dump_traceback_later()
         say(end=number, chain=chain, stopped=fence.stopped, libraries=libraries)
-        if chain and statement["is_main"]:
+        if chain and statement["is_main"] and not statement["origin"]:
             failed.add(statement["package"])
 
 

@@ -78,12 +78,12 @@ request = _together(
         "requirements",
         metavar="FILE",
         many=True,
-        help="A requirements file, pyproject.toml, pylock.toml, or - for standard input.",
+        help="A requirements file, pyproject.toml, lock, environment.yml, or - for standard input.",
     ),
     option("-c", "--constraint", "constraints", metavar="FILE", many=True, help="A constraints file."),
     option("-e", "--editable", metavar="PATH", many=True, help="A project to install in editable mode."),
-    option("--extra", metavar="NAME", many=True, help="With -r pyproject.toml: one of its extras."),
-    option("--all-extras", help="With -r pyproject.toml: all of them."),
+    option("--extra", metavar="NAME", many=True, help="With --project or -r pyproject.toml: one of its extras."),
+    option("--all-extras", help="All of them."),
     option("--group", metavar="[FILE:]NAME", many=True, help="A dependency group of pyproject.toml."),
     option("--unpin", help="Lift the pins on torch if they rule out every build that runs, and take the nearest."),
     option("--no-deps", help="Leave out the dependencies of what is named. torch keeps its own."),
@@ -203,12 +203,13 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
 
 def options_from(values: dict[str, Any], *, with_project: bool = True) -> "Options":
     """A flag beats a variable, which beats [tool.gpu-setup]."""
-    from gpu_setup.inputs import project
+    from gpu_setup.inputs import config
     from gpu_setup.inputs.options import Options
 
     given = _given(values)
     configured = {}
-    for key, value in project.config(project.find_from_here() if with_project else None).items():
+    path = config.of_folder(given["project"]) if "project" in given else config.find_from_here()
+    for key, value in config.read(path if with_project else None).items():
         name = key.replace("-", "_")
         if name not in values or _source(name) is ParameterSource.ENVIRONMENT:
             continue

@@ -27,6 +27,13 @@ def _with_venv_settled(values: dict[str, Any], output: Output) -> dict[str, Any]
 
 
 @click.command("install")
+@flags.option(
+    "--project",
+    metavar="[DIR]",
+    is_flag=False,
+    flag_value=".",
+    help="Install what the project in DIR, or here, needs, into its .venv.",
+)
 @flags.request
 @flags.target
 @flags.python

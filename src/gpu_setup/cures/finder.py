@@ -10,9 +10,10 @@ from packaging.version import Version
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of
 from gpu_setup.cures import by_date
 from gpu_setup.cures.by_name import Edge, find_edge
-from gpu_setup.cures.releases import History, public
+from gpu_setup.cures.releases import History, Release, public
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.imports.failure import ImportFailure, Missing
+from gpu_setup.imports.project import ProjectCode
 from gpu_setup.imports.statements import uses_torch
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.model.limit import Limit
@@ -52,16 +53,23 @@ class Finder:
         return Limit(requirement, holder, self._version(holder), reason)
 
     def _day_of(self, name: str) -> str:
-        return "" if self.staged.by_name[name].is_direct else self.history.day_of(name, self._version(name))
+        package = self.staged.by_name[name]
+        if isinstance(package, ProjectCode):
+            return package.day
+        return "" if package.is_direct else self.history.day_of(name, self._version(name))
 
     def _allows(self, name: str, version: Version) -> bool:
         """Whether the user does."""
         is_fixed = name in self.staged.by_name and self.staged.by_name[name].is_direct
         return not is_fixed and self.asked.specifier(name).contains(version, prereleases=True)
 
+    def _releases(self, name: str) -> list[Release]:
+        """No index is asked about a package that came from a path or URL."""
+        return [] if self.staged.by_name[name].is_direct else self.history.of(name)
+
     def _newer_release(self, name: str, reason: str) -> Iterator[Cure]:
         failing = public(self._version(name))
-        if any(release.version > failing and self._allows(name, release.version) for release in self.history.of(name)):
+        if any(release.version > failing and self._allows(name, release.version) for release in self._releases(name)):
             yield Cure((self._limit(f"{name}>{failing}", name, f"{name} {failing} {reason}"),))
 
     def _edge(self, missing: Missing, provider: str) -> Edge | None:
@@ -98,7 +106,7 @@ class Finder:
             if edge.was_dropped:
                 yield from self._newer_release(missing.needer, lack)
                 continue
-            earlier = [found for found in self.history.of(missing.needer) if "" < found.day < edge.having.day]
+            earlier = [found for found in self._releases(missing.needer) if "" < found.day < edge.having.day]
             if earlier and self._allows(missing.needer, earlier[-1].version):
                 reason = f"{missing.needer} {self._version(missing.needer)} {lack}"
                 yield Cure((self._limit(f"{missing.needer}<={earlier[-1].version}", provider, reason),))

@@ -47,6 +47,8 @@ class _Proposal:
 
 def _cause(failure: ImportFailure) -> tuple[object, ...]:
     """Many of a package's statements fail for one cause."""
+    if failure.statement.origin and not failure.missing:
+        return failure.package, failure.detail
     return (
         (failure.package, failure.missing) if failure.missing else (failure.statement, failure.detail.partition("(")[0])
     )
@@ -131,7 +133,8 @@ class Search(Generic[T]):
         """The user's requirement that leaves the limit no room. One on torch also settles its companions."""
         names = TORCH_AND_COMPANIONS if limit.name in TORCH_AND_COMPANIONS else (limit.name,)
         pins = (f"{name}{self._asked.specifier(name)}" for name in names if self._asked.specifier(name))
-        return next(pins, "") if error.code in ("pin-conflict", "requirements-conflict") else ""
+        is_ours = self._asked.lifted is not None and limit.name in TORCH_AND_COMPANIONS
+        return next(pins, "") if error.code in ("pin-conflict", "requirements-conflict") and not is_ours else ""
 
     def finish(self) -> T:
         """The best trial. The last one counts, if the bound has ended the search just as its chain succeeded."""
@@ -142,9 +145,10 @@ class Search(Generic[T]):
     @property
     def remaining(self) -> Imports:
         """Those of the best trial. A deeper failure is left only if a release has the name, and cannot be had."""
-        failures: dict[str, ImportFailure] = {}
+        failures: dict[object, ImportFailure] = {}
         for failure in self.best.imports.failures:
             obstacle = self._obstacles.get(failure.statement)
             if failure.statement.is_main or obstacle:
-                failures.setdefault(failure.package, replace(failure, was_tried=True, obstacle=obstacle))
+                key = _cause(failure) if failure.statement.origin else failure.package
+                failures.setdefault(key, replace(failure, was_tried=True, obstacle=obstacle))
         return replace(self.best.imports, failures=tuple(failures.values()))

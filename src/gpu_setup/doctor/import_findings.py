@@ -7,10 +7,12 @@ from gpu_setup.catalog import stack
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.doctor.failures import tools
-from gpu_setup.imports.failure import ImportFailure, Obstacle
+from gpu_setup.imports.failure import ImportFailure, Missing, Obstacle
 from gpu_setup.model import Finding
 from gpu_setup.model.fix import command
+from gpu_setup.model.limit import PROJECT
 from gpu_setup.selection.constraints import BuildConstraints
+from gpu_setup.text.tables import table
 
 
 def _cause(failure: ImportFailure) -> str:
@@ -24,11 +26,16 @@ def _cause(failure: ImportFailure) -> str:
         needer = "it" if missing.needer == failure.package else missing.needer
         if missing.provider:
             return f"{needer} needs {missing.label}, which the installed {missing.provider} lacks"
+        if missing.needer == PROJECT:
+            return f"no requirement of the project brings {missing.label}"
         return f"{needer} needs {missing.label}, which no installed package has"
     return "it crashes Python" if failure.kind == "Crash" else f"it raises {failure.kind}"
 
 
 def _around_obstacle(package: str, obstacle: Obstacle, constraints: BuildConstraints) -> str:
+    if package == PROJECT:
+        why = f"which {obstacle.pin} rules out." if obstacle.pin else f"which cannot be had here. {obstacle.refusal}"
+        return f"It needs {obstacle.requirement}, {why} The project's code or its pins need a change."
     if obstacle.pin:
         fix = f"It needs {obstacle.requirement}, which your {obstacle.pin} rules out. Take another release of {package}"
         return f"{fix}, or do without that: " + command("install", package, obstacle.requirement)
@@ -38,15 +45,24 @@ def _around_obstacle(package: str, obstacle: Obstacle, constraints: BuildConstra
     return f"{fix}, with --cpu." if is_of_torch and constraints.selection.gpus else f"{fix}."
 
 
+def _adding(absent: Missing) -> str:
+    """A module's name may be a stranger's package, so that is left to the user."""
+    top = absent.module.partition(".")[0]
+    if name := next((row["name"] for row in table("modules") if row["module"] == top), None):
+        return "Add it: " + command("install", name)
+    fix = f"The docs of {absent.needer} may say which package has it. If that is its name too: "
+    return fix + command("install", top.replace("_", "-"))
+
+
 def _way_out(failure: ImportFailure, constraints: BuildConstraints) -> str:
     """For when no release of any package was found to cure it."""
     package = failure.package
     if failure.obstacle:
         return _around_obstacle(package, failure.obstacle, constraints)
     if absent := [missing for missing in failure.missing if missing.provider is None]:
-        return (
-            f"Install the package that has {absent[0].module}. The docs of {absent[0].needer} may name an extra for it."
-        )
+        return _adding(absent[0])
+    if package == PROJECT:
+        return "No release of a package that is allowed here cures it. The project's code may need a change."
     return f"No other release that is allowed here cures it. Tell its makers, or remove it: pip uninstall {package}"
 
 
@@ -60,11 +76,13 @@ def _of_system(failure: ImportFailure, constraints: BuildConstraints) -> str | N
 
 def finding(failure: ImportFailure, constraints: BuildConstraints) -> Finding:
     subject, statement = f"{failure.package} {failure.version}", failure.statement
-    if failure.worked_before:
+    if statement.origin:
+        what = f"`{statement}` ({statement.origin}) fails"
+    elif failure.worked_before:
         what = f"{subject} worked, and does not import after this install"
     else:
         what = f"{subject} does not import" if statement.is_main else f"{subject} fails at `{statement}`"
-    message, packages = f"{what}: {_cause(failure)}.", (failure.package,)
+    message, packages = f"{what}: {_cause(failure)}.", () if statement.origin else (failure.package,)
     if fix := _of_system(failure, constraints):
         return Finding("import-failed", "warning", message, failure.detail, fix, packages=packages)
     if failure.was_tried:
@@ -78,8 +96,10 @@ def imports(facts: Facts, found: Installed) -> Iterator[Finding]:
     """A conflict that its files show says more."""
     told = {conflict.package.name for conflict in found.conflicts if not conflict.is_harmless}
     told.update(name for pair in found.rivals for name in pair)
+    of_packages = {failure.detail for failure in facts.import_failures if not failure.statement.origin}
     for failure in facts.import_failures:
-        if failure.package not in told:
+        is_repeated = failure.statement.origin and failure.detail in of_packages
+        if failure.package not in told and not is_repeated:
             yield finding(failure, facts.constraints)
 
 

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from gpu_setup.binaries import metadata
 from gpu_setup.binaries.metadata import Metadata
 from gpu_setup.net.hashes import ALGORITHMS
+from gpu_setup.net.links import local_path
 from gpu_setup.recovery import disk
 from gpu_setup.system import files
 
@@ -107,6 +108,15 @@ class Distribution:
             return bool(json.loads(self.read("direct_url.json"))["dir_info"]["editable"])
         except (ValueError, KeyError, TypeError):
             return False
+
+    @property
+    def source_folder(self) -> Path | None:
+        """The local one that it was installed from."""
+        try:
+            path = local_path(json.loads(self.read("direct_url.json"))["url"])
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return None
+        return path and path.resolve()
 
     @cached_property
     def record(self) -> list[RecordEntry]:

@@ -90,6 +90,11 @@ def _is_conda_base(prefix: str | None) -> bool:
     return prefix is not None and os.path.isdir(os.path.join(prefix, "condabin"))
 
 
+def is_one_activated(variables: Mapping[str, str]) -> bool:
+    is_in_conda = not _is_conda_base(variables.get("CONDA_PREFIX")) and _activated("CONDA_PREFIX", variables)
+    return bool(_activated("VIRTUAL_ENV", variables) or is_in_conda)
+
+
 def _own() -> Path | None:
     """The Python that runs the tool, if its environment is one that people install into."""
     own = Path(sys.prefix)

@@ -3,11 +3,12 @@
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
-from gpu_setup import child
+from gpu_setup import child, text
 from gpu_setup.model.errors import TargetError
 from gpu_setup.system import files, process
 
@@ -68,9 +69,8 @@ def _candidates(version: str, variables: Mapping[str, str]) -> Iterator[Path]:
 
 
 def by_version(version: str, variables: Mapping[str, str]) -> Path:
-    for python in _candidates(version, variables):
-        if has_version(python, version, variables):
-            return python
+    if found := installed(version, variables):
+        return found
     fix = f"Install it, for example with: uv python install {version}"
     raise TargetError("python-not-found", f"No Python {version} was found.", fix)
 
@@ -99,3 +99,19 @@ def of_project(variables: Mapping[str, str]) -> Path | None:
         answer = process.run([poetry, "env", "info", "--path"], 60, own)
         return interpreter_in(Path(answer.out.strip())) if answer.code == 0 and answer.out.strip() else None
     return None
+
+
+def installed(version: str, variables: Mapping[str, str]) -> Path | None:
+    return next((python for python in _candidates(version, variables) if has_version(python, version, variables)), None)
+
+
+def fetch(version: str, project: Path, variables: Mapping[str, str]) -> Path:
+    """Through `uv venv`, since `uv python install` would pass over a setting that forbids downloads."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        words = ["venv", "--no-project", "--color=never", f"--directory={project.absolute()}", f"--python={version}"]
+        done = process.run([find_uv() or "uv", *words, os.path.join(folder, "venv")], 900, variables)
+    if done.code == 0 and (found := installed(version, variables)):
+        return found
+    message = f"Python {version} is not on this machine, and uv did not fetch it."
+    fix = f"Install it, for example with: uv python install {version}"
+    raise TargetError("python-not-found", message, fix, text.excerpt(done.err) or done.ending)

@@ -88,6 +88,7 @@ def _in_one_child(
             "torch_first": torch_first,
             "seconds": TIME_LIMIT,
             "staged": job.staged_as_json,
+            "project_paths": job.project_paths,
             "report": str(report),
             "scratch": str(scratch),
         }
@@ -116,6 +117,7 @@ def run(
     while pending:
         found, has_ended_early = _in_one_child(job, pending, groups, torch_first=torch_first)
         outcomes |= found
-        reached = {statement.package for statement in found}
-        pending = [statement for statement in pending if has_ended_early and statement.package not in reached]
+        reached = {statement.package for statement in found if not statement.origin}
+        left = (statement for statement in pending if statement not in found and statement.package not in reached)
+        pending = list(left) if has_ended_early else []
     return outcomes

@@ -35,6 +35,8 @@ class Statement:
     module: str
     names: tuple[str, ...] = ()
     is_main: bool = False
+    origin: str = ""
+    """Where a project has it, such as "train.py, line 3". Each of those is tried, whatever becomes of the others."""
 
     def __str__(self) -> str:
         return f"from {self.module} import {', '.join(self.names)}" if self.names else f"import {self.module}"
@@ -69,7 +71,7 @@ def _top_modules(modules: dict[str, str]) -> Counter[str]:
     return tops
 
 
-def _is_stray(module: str) -> bool:
+def is_stray(module: str) -> bool:
     return any(map(_STRAY.fullmatch, module.split(".")))
 
 
@@ -81,12 +83,12 @@ def _main_module(package: Distribution, modules: dict[str, str], tops: Counter[s
         bare = module.removesuffix(".__init__")
         if re.sub(r"[._]", "-", bare.lower()) == package.name:
             return bare
-    return next((top for top, _ in tops.most_common() if not _is_stray(top)), None)
+    return next((top for top, _ in tops.most_common() if not is_stray(top)), None)
 
 
 def _of_editable(package: Distribution) -> list[Statement]:
     """Its files are elsewhere, so its module is a guess unless setuptools has listed it."""
-    listed = [name for name in package.read("top_level.txt").split() if name.isidentifier() and not _is_stray(name)]
+    listed = [name for name in package.read("top_level.txt").split() if name.isidentifier() and not is_stray(name)]
     own = package.name.replace("-", "_")
     return [Statement(package.name, listed[0] if listed and own not in listed else own, is_main=True)]
 
@@ -129,5 +131,5 @@ def statements(package: Distribution) -> list[Statement]:
     if uses_torch(package):
         others = [top for top in tops if f"{top}.__init__" in modules and not f"{main}.".startswith(f"{top}.")]
         names = (*_most_imported(package, main, modules), *_subpackages(main, modules), *others[:_MOST_SUBPACKAGES])
-        deeper += [Statement(package.name, name) for name in names if not _is_stray(name.removeprefix(f"{main}."))]
+        deeper += [Statement(package.name, name) for name in names if not is_stray(name.removeprefix(f"{main}."))]
     return [Statement(package.name, main, is_main=True), *dict.fromkeys(deeper)]

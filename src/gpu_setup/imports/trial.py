@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gpu_setup.binaries.library import group_of
@@ -14,6 +14,7 @@ from gpu_setup.environment.inventory import Inventory
 from gpu_setup.imports import children, failure
 from gpu_setup.imports.children import Outcome
 from gpu_setup.imports.failure import ImportFailure, Owners
+from gpu_setup.imports.project import ProjectCode
 from gpu_setup.imports.statements import Statement, statements, uses_torch
 from gpu_setup.model import PackageCheck
 from gpu_setup.model.report import CheckStatus
@@ -34,6 +35,10 @@ class Imports:
     @property
     def passed(self) -> set[str]:
         return self.versions.keys() - self.not_tried.keys() - {found.package for found in self.failures}
+
+    def joined(self, other: "Imports") -> "Imports":
+        versions, not_tried = {**self.versions, **other.versions}, {**self.not_tried, **other.not_tried}
+        return Imports(versions, (*self.failures, *other.failures), not_tried)
 
     def failure_of(self, statement: Statement) -> ImportFailure | None:
         return next((found for found in self.failures if found.statement == statement), None)
@@ -87,13 +92,17 @@ class _Trial:
         if found.needs_gpu and self._gpu_is_elsewhere:
             return "it needs the GPU even to import"
         is_a_guess = self._inventory.by_name[found.package].is_editable and found.kind == "ModuleNotFoundError"
-        if is_a_guess and not found.involved:
+        if is_a_guess and not (found.involved or found.statement.origin):
             return "its module is not known"
         return outcome.stopped
 
     def run(self, names: Iterable[str]) -> Imports:
         packages = [self._inventory.by_name[name] for name in names]
-        to_try = [statement for package in packages for statement in statements(package)]
+        to_try = [
+            statement
+            for package in packages
+            for statement in (package.statements if isinstance(package, ProjectCode) else statements(package))
+        ]
         versions = {found.package: self._inventory.by_name[found.package].version for found in to_try}
         not_tried = {
             name: "it needs the GPU even to import"
@@ -108,7 +117,7 @@ class _Trial:
                 outcome = self._again_alone(statement)
             found = self._read(statement, outcome) if outcome.chain else None
             reason = self._why_it_says_nothing(found, outcome) if found else outcome.not_tried
-            if reason and statement.is_main:
+            if reason and statement.is_main and not statement.origin:
                 not_tried[statement.package] = reason
             elif found and not reason:
                 failures[statement] = found
@@ -118,6 +127,8 @@ class _Trial:
     def _is_worth_repeating(found: ImportFailure, earlier: Mapping[object, ImportFailure]) -> bool:
         """One cause may fail dozens of a package's deeper statements."""
         is_new = all((other.package, other.missing) != (found.package, found.missing) for other in earlier.values())
+        if found.statement.origin:  # its imports share a process when it runs, too
+            return False
         return found.statement.is_main or (found.lacks_name_of_another and is_new)
 
 
@@ -130,3 +141,10 @@ def is_worth_trying(name: str, inventory: Inventory) -> bool:
 def try_imports(job: Job, inventory: Inventory, names: Iterable[str]) -> Imports:
     """`inventory` is the environment that the job's child sees."""
     return _Trial(job, inventory).run(name for name in sorted(set(names)) if is_worth_trying(name, inventory))
+
+
+def try_project(job: Job, inventory: Inventory, project: ProjectCode) -> Imports:
+    """In a child of its own, since its folders may hide installed modules."""
+    return _Trial(replace(job, project_paths=tuple(project.import_paths)), project.beside(inventory)).run(
+        [project.name]
+    )

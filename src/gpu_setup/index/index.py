@@ -1,5 +1,6 @@
 """The package sources as one run finds them: their files, and which of them fail."""
 
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -49,7 +50,8 @@ class Index:
         self.passed_over: set[str] = set()
         self.stop: NetworkError | None = None
         """Set once an index of the user's own has failed. Nothing may come from another index then."""
-        self._public_default, self._mirror = cache(find_default), mirror
+        self._find_default, self._mirror = cache(find_default), mirror
+        self._finding_default = threading.Lock()
         self._offered: dict[Link, None] = {}
         self._page_of = cache(self._write_page)
         if settings.lock:
@@ -58,6 +60,10 @@ class Index:
     @property
     def default_url(self) -> str | None:
         return self.settings.index_url or self._public_default()
+
+    def _public_default(self) -> str | None:
+        with self._finding_default:
+            return self._find_default()
 
     def notice(self, message: str) -> None:
         self._reporter.notice(message)

@@ -81,6 +81,8 @@ class Options:
     system: bool = False
     venv: PathLike | None = None
     no_require_hashes: bool = False
+    project: PathLike | None = None
+    """The folder of a project, whose own files say what to install."""
 
     def _respell(self) -> None:
         for name in _LISTS:
@@ -141,7 +143,7 @@ class Options:
 
     @property
     def is_bare(self) -> bool:
-        return not (self.packages or self.requirements or self.editable or self.group)
+        return not (self.packages or self.requirements or self.editable or self.group or self.project)
 
     @property
     def pip_flags(self) -> tuple[str, ...]:

@@ -46,11 +46,11 @@ def is_lock(file: str) -> bool:
     return bool(re.fullmatch(r"pylock(\.[^.]+)?\.toml", Path(file).name.lower()))
 
 
-def _holds(marker: str, python: Python, chosen: Mapping[str, Collection[str]]) -> bool:
+def _holds(marker: str, python: Python, wanted: Mapping[str, Collection[str]]) -> bool:
     """Only recent releases of packaging know the two variables that are sets."""
 
     def decided(found: re.Match[str]) -> str:
-        is_in = canonicalize_name(found[1]) in map(canonicalize_name, chosen[found[3]])
+        is_in = canonicalize_name(found[1]) in map(canonicalize_name, wanted[found[3]])
         return "os_name != ''" if is_in != bool(found[2]) else "os_name == ''"
 
     return holds(Marker(_MEMBERSHIP.sub(decided, marker)), markers(python))
@@ -73,12 +73,12 @@ def _check_platform(content: Mapping[str, Any], path: Path, python: Python) -> N
         )
 
 
-def _link(file: Mapping[str, Any], path: Path) -> Link:
+def link_of(file: Mapping[str, Any], path: Path) -> Link:
     url = file.get("url") or (path.parent / file["path"]).resolve().as_uri()
     filename = file.get("name") or unquote(urlsplit(url).path).rpartition("/")[2]
     if re.search(r"[/\\]", filename):
         raise ValueError(f"{filename} is no file's name")
-    return Link(filename, (url,), file["hashes"].get("sha256"), page=url)
+    return Link(filename, (url,), file.get("hashes", {}).get("sha256"), page=url)
 
 
 def _check_entry(package: Mapping[str, Any], path: Path) -> None:
@@ -86,8 +86,8 @@ def _check_entry(package: Mapping[str, Any], path: Path) -> None:
     name, files_of_index = package["name"], [*package.get("wheels", ()), *filter(None, [package.get("sdist")])]
     if bool(files_of_index) + sum(kind in package for kind in ("vcs", "directory", "archive")) != 1:
         raise ValueError(f"{name} must have either wheels and an sdist, or one of vcs, directory and archive")
-    links = [_link(file, path) for file in files_of_index]
-    if "archive" in package and (archive := _link(package["archive"], path)).is_wheel:
+    links = [link_of(file, path) for file in files_of_index]
+    if "archive" in package and (archive := link_of(package["archive"], path)).is_wheel:
         links.append(archive)
     for link in (link for link in links if link.filename.endswith((".whl", ".tar.gz", ".zip"))):
         if link.project != canonicalize_name(name):
@@ -97,25 +97,25 @@ def _check_entry(package: Mapping[str, Any], path: Path) -> None:
             raise ValueError(f"{link.filename} is not of version {package['version']}")
 
 
-def _selected(
-    content: Mapping[str, Any], path: Path, python: Python, chosen: Mapping[str, Collection[str]]
+def selected(
+    content: Mapping[str, Any], path: Path, python: Python, wanted: Mapping[str, Collection[str]]
 ) -> list[Mapping[str, Any]]:
     """The entries that are for this machine, these extras and these groups."""
-    selected: dict[str, Mapping[str, Any]] = {}
+    by_name: dict[str, Mapping[str, Any]] = {}
     for package in content["packages"]:
         _check_entry(package, path)
-        if "marker" in package and not _holds(package["marker"], python, chosen):
+        if "marker" in package and not _holds(package["marker"], python, wanted):
             continue
         name = canonicalize_name(package["name"])
         if not _allows(package, python):
             message = f"{path} holds {name} for Python {package['requires-python']}, and this is {python.version}."
             raise InputError("lock-mismatch", message, AGAIN)
-        if selected.setdefault(name, package) is not package:
+        if by_name.setdefault(name, package) is not package:
             raise ValueError(f"it has two entries for {name} that both apply here")
-    return list(selected.values())
+    return list(by_name.values())
 
 
-def _chosen(
+def chosen(
     content: Mapping[str, Any], path: Path, extras: Collection[str], groups: Collection[str]
 ) -> dict[str, Collection[str]]:
     default_groups = content.get("default-groups", ())
@@ -130,12 +130,12 @@ def _chosen(
     return {"extras": extras, "dependency_groups": groups or default_groups}
 
 
-def _with_variables(value: Any, variables: Mapping[str, str], key: str = "") -> Any:
+def with_variables(value: Any, variables: Mapping[str, str], key: str = "") -> Any:
     """`export pylock` keeps a ${VARIABLE} that stood in an address."""
     if isinstance(value, dict):
-        return {name: _with_variables(item, variables, name) for name, item in value.items()}
+        return {name: with_variables(item, variables, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_with_variables(item, variables) for item in value]
+        return [with_variables(item, variables) for item in value]
     if key not in ("url", "path"):
         return value
     if unset := VARIABLE.search(value := expanded(value, variables)):
@@ -151,7 +151,7 @@ def _hash_options(file: Mapping[str, Any]) -> str:
     return "".join(usable)
 
 
-def _source_line(package: Mapping[str, Any], path: Path) -> str | None:
+def source_line(package: Mapping[str, Any], path: Path) -> str | None:
     """For a package that is to be built."""
     source = package.get("directory") or package.get("vcs") or package.get("archive") or package.get("sdist")
     if source is None:
@@ -169,26 +169,26 @@ def _source_line(package: Mapping[str, Any], path: Path) -> str | None:
 def _best_file(package: Mapping[str, Any], path: Path, python: Python) -> tuple[Link, str] | None:
     """With its hashes. An sdist counts only among torch's own packages, which gpu-setup builds by itself."""
     listed = [*package.get("wheels", ()), *filter(None, [package.get("archive")])]
-    wheels = {link: file for file in listed if (link := _link(file, path)).is_wheel}
+    wheels = {link: file for file in listed if (link := link_of(file, path)).is_wheel}
     if "sdist" in package and has_trait(canonicalize_name(package["name"]), "vendor"):
-        wheels[_link(package["sdist"], path)] = package["sdist"]
+        wheels[link_of(package["sdist"], path)] = package["sdist"]
     return next(((link, _hash_options(wheels[link])) for link in tags.installable(wheels, python)), None)
 
 
-def _build_name(version: Version, python: Python) -> str:
+def build_name(version: Version, python: Python) -> str:
     if version.local or python.platform.startswith("macos"):
         return str(version)
     flavour = known.default_flavour(str(version), python.platform)
     return f"{version}+{flavour}" if flavour else str(version)
 
 
-def _read(content: Mapping[str, Any], path: Path, python: Python, chosen: Mapping[str, Collection[str]]) -> Lock:
+def _read(content: Mapping[str, Any], path: Path, python: Python, wanted: Mapping[str, Collection[str]]) -> Lock:
     links, lines, lacking = [], [], []
-    for package in _selected(content, path, python, chosen):
+    for package in selected(content, path, python, wanted):
         if found := _best_file(package, path, python):
             links.append(found[0])
             lines.append(f"{found[0].project}=={found[0].version}{found[1]}")
-        elif line := _source_line(package, path):
+        elif line := source_line(package, path):
             lines.append(line)
         else:
             lacking.append(package["name"])
@@ -198,9 +198,19 @@ def _read(content: Mapping[str, Any], path: Path, python: Python, chosen: Mappin
     torch = next((link for link in links if link.project == "torch"), None)
     if torch is None:
         raise InputError("lock-mismatch", f"{path} holds no wheel of torch.", f"Install it with uv or pip. Or: {AGAIN}")
-    name = _build_name(torch.version, python)
+    name = build_name(torch.version, python)
     needs_builds = len(lines) > len(links) or not all(link.is_wheel for link in links)
     return Lock(path, name, (*lines, f"torch=={name}"), tuple(links), needs_builds)
+
+
+def check_format(content: Mapping[str, Any], path: Path) -> None:
+    if content["lock-version"].partition(".")[0] != "1":
+        raise InputError("requirements-invalid", f"{path} is a lock of a newer format.", "Upgrade gpu-setup.")
+
+
+def invalid(path: Path, error: Exception) -> InputError:
+    problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+    return InputError("requirements-invalid", f"{path} is not a valid lock: {problem}.", "Write it again.")
 
 
 def read(
@@ -208,10 +218,8 @@ def read(
 ) -> Lock:
     try:
         content = files.parse_toml(files.read_text(path, "requirements"))
-        if content["lock-version"].partition(".")[0] != "1":
-            raise InputError("requirements-invalid", f"{path} is a lock of a newer format.", "Upgrade gpu-setup.")
+        check_format(content, path)
         _check_platform(content, path, python)
-        return _read(_with_variables(content, variables), path, python, _chosen(content, path, extras, groups))
+        return _read(with_variables(content, variables), path, python, chosen(content, path, extras, groups))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError("requirements-invalid", f"{path} is not a valid lock: {problem}.", "Write it again.") from None
+        raise invalid(path, error) from None

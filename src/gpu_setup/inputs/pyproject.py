@@ -1,8 +1,10 @@
 """The requirements in a pyproject.toml: the project's, its extras' and its dependency groups'."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from gpu_setup.catalog.packages import name_of
+from gpu_setup.inputs.requirement_line import Origin
 from gpu_setup.model.errors import InputError, UsageError
 from gpu_setup.model.fix import command
 from gpu_setup.system import files
@@ -80,6 +83,21 @@ class Pyproject:
         for extra in sorted(set(map(canonicalize_name, extras)) - seen):
             entries = self._named("extra", extra, self.table("project", "optional-dependencies"))
             yield from self._expanded(entries, seen | {extra})
+
+    def of_extra(self, extra: str) -> list[Requirement]:
+        return list(self._of_extras([extra], set()))
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return files.read_or_empty(self.path).split("\n")
+
+    def origin_of(self, name: str, specifier: str = "") -> Origin:
+        """The first line that begins a requirement or a key with that pattern; of several, one with that version."""
+        start = re.compile(rf"""(^\s*|["']){name}(?![\w.-])""", re.I)
+        found = [(number, line) for number, line in enumerate(self._lines, 1) if start.search(line)]
+        version = specifier.partition(",")[0].lstrip("<>=!~")
+        numbers = [number for number, line in found if version in line] or [number for number, _ in found]
+        return Origin(str(self.path), numbers[0] if numbers else 0)
 
     def dependencies(self, extras: Collection[str]) -> list[Requirement]:
         if "lock-version" in self.content:

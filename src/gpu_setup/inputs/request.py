@@ -8,6 +8,7 @@ from typing import Literal, cast
 
 from packaging.requirements import Requirement
 
+from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import RESERVED_NAMES
 from gpu_setup.environment import state
 from gpu_setup.environment.interpreter import Environment
@@ -16,14 +17,17 @@ from gpu_setup.index.sources import Locked, SourceSettings
 from gpu_setup.index.vendors import is_vendor_index, is_vendors, mirrored, ruled_out_by_mirror
 from gpu_setup.inputs import requirements, settings, wanted
 from gpu_setup.inputs.options import Options
+from gpu_setup.inputs.project import layout
+from gpu_setup.inputs.project.layout import Project
 from gpu_setup.inputs.pylock import Lock
 from gpu_setup.inputs.requirement_line import RequirementLine
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.inputs.requirements_file import ParsedRequirements, local_source
-from gpu_setup.model import Channel, EngineName, Python
+from gpu_setup.model import Channel, EngineName, Finding, Python
 from gpu_setup.model.errors import InputError
 from gpu_setup.model.limit import Limit
 from gpu_setup.net.links import local_path
+from gpu_setup.selection.target import Target
 
 HashMode = Literal["listed", "but-torch", "all"]
 """Which packages need a hash: none but those that have one; all but torch's build and what only it needs; or all."""
@@ -37,6 +41,10 @@ class Request:
     is_bare: bool
     """Whether nothing is named, not even torch."""
     unpin: bool
+    project: Project | None
+    """That of --project, or of a lock that serves every machine."""
+    findings: tuple[Finding, ...]
+    """About what was left out of the input."""
     hash_mode: HashMode
     locked_torch: str | None
     """The build in the lock file that is being installed."""
@@ -167,12 +175,20 @@ def _through_mirror(line: RequirementLine, mirror: str | None, lock: Lock | None
     return replace(line, text=text, requirement=Requirement(text) if line.requirement else None)
 
 
-def read_request(options: Options, environment: Environment, python: Python) -> Request:
-    """`python` is the target's, for which markers are evaluated. Bad input is refused here, before any change."""
-    configuration = settings.read(environment.prefix, environment.variables)
+def find_project(options: Options, target: Target) -> Project | None:
+    if options.project is None and not options.requirements:
+        return None
+    return layout.find(options, target.constraints(known.builds(target.python.platform)))
+
+
+def read_request(options: Options, environment: Environment, target: Target) -> Request:
+    """Markers are evaluated for the target. Bad input is refused here, before any change."""
+    python, project = target.python, find_project(options, target)
+    configuration = settings.read(environment.prefix, environment.variables, project.root if project else None)
     mirror = _checked_mirror(options.mirror) if options.mirror else None
     lock = wanted.read_lock(options, python, environment.variables)
-    parsed = wanted.read(options, configuration, environment, python, lock)
+    found = wanted.read(options, configuration, environment, python, lock, project)
+    parsed = found.parsed
     parsed = replace(parsed, requirements=tuple(_through_mirror(line, mirror, lock) for line in parsed.requirements))
     given = (*_source_options(options), *parsed.options)
     file_options = tuple((name, value) for name, value in given if not is_vendor_index(value))
@@ -188,7 +204,9 @@ def read_request(options: Options, environment: Environment, python: Python) -> 
         sources = replace(sources, find_links=find_links, no_index=True)
     if options.offline:
         sources = _local_only(sources)
-    asked = requirements.sort(parsed, is_frozen=lock is None)
+    asked = replace(
+        requirements.sort(parsed, is_frozen=lock is None), flavour=found.flavour, file_hashes=found.file_hashes
+    )
     if any(line.is_editable and local_source(line) is None for line in asked.others):
         sources = replace(sources, pip_only=(*sources.pip_only, "-e with a repository"))
     if lock:
@@ -197,7 +215,9 @@ def read_request(options: Options, environment: Environment, python: Python) -> 
     return Request(
         requirements=replace(asked, upgrade=options.upgrade and not lock, no_deps=options.no_deps or bool(lock)),
         is_bare=options.is_bare,
-        unpin=options.unpin,
+        unpin=options.unpin or project is not None,
+        project=project,
+        findings=found.findings,
         hash_mode=_hash_mode(sources, parsed),
         kept_limits=recorded.needs if recorded and not lock else (),
         other_flags=options.pip_flags,

@@ -58,6 +58,8 @@ class RequirementLine:
     """None for a path, a bare URL or an editable."""
     hashes: tuple[str, ...] = ()
     config_settings: tuple[str, ...] = ()
+    is_locked: bool = False
+    """Whether a project's lock has it, which also lists what nobody asked for by name."""
 
     @property
     def name(self) -> str | None:

@@ -1,7 +1,7 @@
 """The user's requirements, sorted into what decides the torch build and what is left to the engine."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 
@@ -38,6 +38,13 @@ class Requirements:
     """Requirements that gpu-setup adds for other packages' sake. They name nothing: -U does not move them."""
     wheels_only: tuple[str, ...] = ()
     """The packages among those that must not be taken from an sdist."""
+
+    moved: tuple[tuple[RequirementLine, str], ...] = ()
+    """The pins that had to move with a lifted torch, each with the requirement that overrides it."""
+    flavour: str | None = None
+    """That of a lock or of conda's file. It is taken if it runs here."""
+    file_hashes: Mapping[tuple[str, bool], str] = field(default_factory=dict)
+    """A lock's hashes of the files that differ by flavour, by file name and whether a vendor's index serves it."""
 
     @property
     def needs_engine(self) -> bool:

@@ -1,5 +1,6 @@
 """Collects requirements from the command line and from files, as people write and save them."""
 
+import contextlib
 import os
 import re
 import sys
@@ -15,7 +16,7 @@ from packaging.requirements import Requirement
 from gpu_setup.binaries.metadata import MeaninglessMarker, holds
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.index.vendors import is_vendor_index, is_vendors
-from gpu_setup.inputs import requirement_line
+from gpu_setup.inputs import conda, requirement_line
 from gpu_setup.inputs.requirement_line import BadLine, Origin, RequirementLine
 from gpu_setup.model.errors import GpuSetupError, InputError, UsageError
 from gpu_setup.net.links import Link, local_path
@@ -42,7 +43,7 @@ class ParsedRequirements:
     origins: Mapping[str, Origin] = field(default_factory=dict)
     """Where the value of each option stands."""
     has_hashes: bool = False
-    """As in pip, a line counts even if it is for another platform."""
+    """As in pip, a line counts even if it is for another platform. A project's lock does not."""
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -105,6 +106,20 @@ def local_source(line: RequirementLine) -> Path | None:
     return local_path(location) if line.is_direct and location and not re.match(r"\w+\+\w+[:@]", location) else None
 
 
+def _is_missing(path: Path) -> bool:
+    """A clone leaves an empty folder for each submodule."""
+    return not os.path.exists(path) or (os.path.isdir(path) and not os.listdir(path))
+
+
+def _from_folder(line: RequirementLine, folder: Path) -> RequirementLine:
+    path = local_source(line)
+    if path is None or path.is_absolute():
+        return line
+    before, _, after = line.text.rpartition(line.location) if line.requirement else line.text.partition(line.location)
+    text = before + (folder / path).resolve().as_uri() + after
+    return replace(line, text=text, requirement=Requirement(text) if line.requirement else None)
+
+
 def is_built_afresh(line: RequirementLine) -> bool:
     """pip builds a folder each time. An editable one in a file is spared that, as in uv, since its code is live."""
     path = local_source(line)
@@ -139,6 +154,16 @@ class Reader:
         self._problems: list[tuple[Origin, BadLine]] = []
         self._open_files: list[str] = []
         self._file_count = self._line_count = 0
+        self._folder: Path | None = None
+
+    @contextlib.contextmanager
+    def paths_from(self, folder: Path) -> Iterator[None]:
+        """For files that are meant to be installed from that folder. pip takes a path from the working one."""
+        earlier, self._folder = self._folder, folder
+        try:
+            yield
+        finally:
+            self._folder = earlier
 
     @property
     def parsed(self) -> ParsedRequirements:
@@ -151,7 +176,7 @@ class Reader:
         )
 
     def note(self, message: str) -> None:
-        self._notes.append(message)
+        self._notes += [] if message in self._notes else [message]
 
     def add_arguments(self, arguments: Iterable[str], editables: Iterable[str] = ()) -> None:
         for argument in map(str.strip, arguments):
@@ -211,8 +236,28 @@ class Reader:
                 self._origins[value] = origin
                 self._add_option(name, value, file, role)
 
+    def add_locked(self, line: str, origin: Origin, role: FileRole) -> None:
+        try:
+            if parsed := requirement_line.parse(line, origin).requirement:
+                self._add(replace(parsed, is_locked=True), role)
+        except BadLine as bad:
+            self._problems.append((origin, bad))
+
+    def _add_missing_path(self, line: RequirementLine, path: Path) -> None:
+        is_frozen = line.location.startswith("file:")
+        if not (is_frozen and line.name and conda.is_build_path(str(path))):
+            fix = "For a frozen file without such paths: pip list --format=freeze" if is_frozen else "Check the path."
+            if os.path.isfile((self._folder or Path()) / ".gitmodules"):
+                fix = "If it is a submodule: git submodule update --init --recursive"
+            self._problems.append((line.origin, BadLine(f"there is nothing at {path}", fix)))
+        elif not conda.is_condas_own(line.name):
+            self.note(f"{line.origin.file} has paths of conda's build machines, so those packages are taken by name.")
+            wheel = re.fullmatch(r"[^-]+-([^-]+)-.+\.whl", path.name)
+            self.add_line(f"{line.name}=={wheel[1]}" if wheel else line.name, line.origin)
+
     def _add(self, line: RequirementLine, role: FileRole) -> None:
-        self._has_hashes |= bool(line.hashes)
+        self._has_hashes |= bool(line.hashes) and not line.is_locked
+        line = _from_folder(line, self._folder) if self._folder else line
         try:
             if line.marker and not holds(line.marker, {**self._markers, "extra": ""}):
                 return
@@ -221,10 +266,8 @@ class Reader:
             return
         if line.origin.file and _is_this_tool(line):
             self._notes.append(f"Leaving out gpu-setup itself ({line.origin}).")
-        elif role == "requirement" and (path := local_source(line)) and not os.path.exists(path):
-            is_frozen = line.location.startswith("file:")
-            fix = "For a frozen file without such paths: pip list --format=freeze" if is_frozen else "Check the path."
-            self._problems.append((line.origin, BadLine(f"there is nothing at {path}", fix)))
+        elif role == "requirement" and (path := local_source(line)) and _is_missing(path):
+            self._add_missing_path(line, path)
         else:
             self._lines[role].append(line)
 

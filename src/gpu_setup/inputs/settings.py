@@ -77,9 +77,9 @@ def _policies(pip: Mapping[str, str]) -> tuple[tuple[Policy, str], ...]:
     return tuple(policies)
 
 
-def read(prefix: Path | None, variables: Mapping[str, str]) -> Configuration:
-    """`prefix` is the environment's, which may have a pip.conf of its own."""
-    of_pip, uv = pip_config.values(prefix, variables), uv_config.read(variables)
+def read(prefix: Path | None, variables: Mapping[str, str], project: Path | None = None) -> Configuration:
+    """`prefix` is the environment's, which may have a pip.conf of its own. A `project` stands for the cwd."""
+    of_pip, uv = pip_config.values(prefix, variables), uv_config.read(variables, project)
     pip = {key: value for key, (value, _) in of_pip.items()}
     naming = (of_pip[key] for key in _NAMING_SOURCES if key in of_pip)
     named_by = {url: setting for urls, setting in naming for url in urls.split()} | uv.named_by

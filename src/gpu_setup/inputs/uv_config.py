@@ -39,9 +39,9 @@ class UvSettings:
         return [*self.extra_indexes, *self.default_indexes, *self.find_links]
 
 
-def _table_of_project() -> list[tuple[Path, dict[str, Any]]]:
-    """The nearest one from the working folder up, if there is any, with its folder."""
-    for folder in (Path.cwd(), *Path.cwd().parents):
+def _table_of_project(start: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """The nearest one from that folder up, if there is any, with its folder."""
+    for folder in (start, *start.parents):
         if os.path.isfile(folder / "uv.toml"):
             return [(folder, files.read_toml(folder / "uv.toml"))]
         project = folder / "pyproject.toml"
@@ -54,13 +54,13 @@ def _finds_its_files(variables: Mapping[str, str]) -> bool:
     return not (variables.get("UV_CONFIG_FILE") or pip_config.is_on(variables.get("UV_NO_CONFIG")))
 
 
-def _tables(variables: Mapping[str, str]) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _tables(variables: Mapping[str, str], start: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Each table with its file's folder, strongest first."""
     if named := variables.get("UV_CONFIG_FILE"):
         yield Path(named).parent, files.read_toml(Path(named))
     if not _finds_its_files(variables):
         return
-    yield from _table_of_project()
+    yield from _table_of_project(start)
     system, user = pip_config.folders(variables)
     for folder in (*user, *system, Path("/etc")):
         if os.path.isfile(folder / "uv/uv.toml"):
@@ -151,12 +151,15 @@ def _merged(
     return sources
 
 
-def read(variables: Mapping[str, str]) -> UvSettings:
-    return _merged(_from_variables(variables), _tables(variables), variables)
+def read(variables: Mapping[str, str], project: Path | None = None) -> UvSettings:
+    found = _merged(_from_variables(variables), _tables(variables, (project or Path()).resolve()), variables)
+    if project and found.for_engine is None and _finds_its_files(variables):
+        found.for_engine = ""  # or uv would look in the working folder
+    return found
 
 
 def sources_of_project(variables: Mapping[str, str]) -> list[str]:
     """The indexes and find-links that count only because of the working folder."""
     if not _finds_its_files(variables):
         return []
-    return _merged(UvSettings(), _table_of_project(), variables).locations
+    return _merged(UvSettings(), _table_of_project(Path.cwd()), variables).locations

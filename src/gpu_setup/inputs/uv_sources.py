@@ -22,7 +22,7 @@ from gpu_setup.inputs.uv_config import with_login
 from gpu_setup.model.errors import InputError
 
 
-def _workspace(project: Pyproject) -> Pyproject:
+def workspace_of(project: Pyproject) -> Pyproject:
     """Its root, or the project itself."""
     for path in (folder / "pyproject.toml" for folder in project.path.resolve().parents):
         if path.is_file() and "workspace" in (root := pyproject.read(path)).table("tool", "uv"):
@@ -84,7 +84,7 @@ class UvSources:
         self, project: Pyproject, requirements: Collection[Requirement], chosen: Collection[str]
     ) -> dict[str, str]:
         """A line for each of the requirements that has a source, by name. `chosen` are the extras and groups."""
-        root, lines = _workspace(project), dict[str, str]()
+        root, lines = workspace_of(project), dict[str, str]()
         tables = [(owner, owner.table("tool", "uv", "sources")) for owner in (root, project)]
         sources = {canonicalize_name(name): (owner, table[name]) for owner, table in tables for name in table}
         for requirement in requirements:

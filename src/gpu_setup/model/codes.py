@@ -107,6 +107,9 @@ OtherFindingCode = Literal[
     "uv-extra",
     "uv-project",
     "project-sync",
+    "lock-unused",
+    "pins-lifted",
+    "conda-left-out",
     "gpu-required",
 ]
 ErrorCode = Literal[
@@ -122,6 +125,7 @@ ErrorCode = Literal[
     "bundle-invalid",
     "bundle-unreadable",
     "url-invalid",
+    "project-unclear",
     "python-not-found",
     "python-broken",
     "python-managed",

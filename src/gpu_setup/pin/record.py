@@ -15,7 +15,7 @@ from gpu_setup.environment.inventory import Inventory
 from gpu_setup.environment.state import State, TriedImports
 from gpu_setup.hardware.names import spec_of
 from gpu_setup.inputs.request import Request
-from gpu_setup.model.limit import Limit
+from gpu_setup.model.limit import PROJECT, Limit
 from gpu_setup.net.failures import host_of
 from gpu_setup.pin import pin
 from gpu_setup.resolve.resolution import Resolution
@@ -116,16 +116,14 @@ def _pins(resolution: Resolution, inventory: Inventory) -> list[str]:
 def _lasting(resolution: Resolution, staged: Inventory) -> tuple[Limit, ...]:
     """A limit that has moved its own holder has done its work."""
     versions = {name: package.version for name, package in staged.by_name.items()}
-    return tuple(
-        dict.fromkeys(limit for limit in resolution.limits if versions.get(limit.holder) == limit.holder_version)
-    )
+    return tuple(dict.fromkeys(limit for limit in resolution.limits if limit.lasts_in(versions)))
 
 
 def _by_holder(limits: Sequence[Limit], staged: Inventory) -> dict[str, list[str]]:
     """By the stem of the holder's metadata folder."""
     found: dict[str, list[str]] = defaultdict(list)
     for limit in limits:
-        if limit.parsed.specifier:
+        if limit.parsed.specifier and limit.holder != PROJECT:
             found[staged.by_name[limit.holder].folder.stem].append(limit.requirement)
     return found
 
@@ -148,6 +146,7 @@ def changed_files(
     contents: dict[Path, bytes | None] = {environment.home / state.FILE: new_state.dumps().encode()}
     if environment.is_venv and new_state.pinned:
         pins = [*_pins(resolution, inventory), *_ceilings(new_state.limits, resolution, inventory)]
+        pins += [limit.requirement for limit in new_state.needs if limit.holder == PROJECT and limit.parsed.specifier]
         contents |= pin.holding(environment, pins, new_state.links, _by_holder(new_state.needs, staged))
     elif environment.is_venv:
         contents |= pin.lifted(environment)

@@ -15,6 +15,7 @@ from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.request import Request
 from gpu_setup.inputs.requirement_line import Origin, RequirementLine
 from gpu_setup.inputs.requirements import Requirements
+from gpu_setup.inputs.requirements_file import local_source
 from gpu_setup.model import Build
 from gpu_setup.planning.restore import Restore
 from gpu_setup.selection.constraints import BuildConstraints, Pin
@@ -90,10 +91,13 @@ def _pins_of_installed_packages(inventory: Inventory, requirements: Requirements
     """A package that the user names may move, so it pins nothing."""
     if requirements.lifted is not None:
         return []
+    folders = {path.resolve() for path in map(local_source, requirements.others) if path}
     pins = [
         Pin(name_of(requirement), requirement.specifier, f"required by the installed {package.name} {package.version}")
         for package, requirement in inventory.requirements_on_torch()
-        if requirement.specifier and package.name not in requirements.other_names
+        if requirement.specifier
+        and package.name not in requirements.other_names
+        and package.source_folder not in folders
     ]
     build, state = inventory.build, inventory.state
     if build and state and state.torch == build.name:  # those that our own torch breaks were overridden on purpose

@@ -7,15 +7,16 @@ from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.environment.state import TriedImports
 from gpu_setup.imports.failure import ImportFailure
+from gpu_setup.imports.project import ProjectCode
 from gpu_setup.imports.statements import uses_torch
-from gpu_setup.imports.trial import Imports, is_worth_trying, try_imports
+from gpu_setup.imports.trial import Imports, is_worth_trying, try_imports, try_project
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.verifier.job import Job
 
 
 def named(asked: Requirements, inventory: Inventory) -> set[str]:
     """A folder or repository does not say which package it holds, so it stands for every one from a path or URL."""
-    names = {line.project for line in asked.others if line.project}
+    names = {line.project for line in asked.others if line.project and not line.is_locked}
     if any(line.project is None for line in asked.others):
         names.update(name for name, package in inventory.by_name.items() if package.is_direct)
     return {name for name in names if is_worth_trying(name, inventory)}
@@ -66,7 +67,7 @@ def try_staged(
     asked: Requirements,
     skipped: Collection[str],
 ) -> Imports:
-    """`job` sees the environment as `after`. The `skipped` are known not to work."""
+    """`job` sees the environment as `after`. The `skipped` are known not to work, or are tried otherwise."""
     changed, names = touched(before, after, arriving), named(asked, after)
     passed = set(before.tried_imports.passed) - changed
     imports = try_imports(job, after, (names | changed) - passed - set(skipped))
@@ -76,9 +77,11 @@ def try_staged(
     return _without_old_failures(imports, try_imports(replace(job, staged=None), before, to_compare), names)
 
 
-def confirmed(imports: Imports, job: Job, inventory: Inventory) -> Imports:
+def confirmed(imports: Imports, job: Job, inventory: Inventory, project: ProjectCode | None) -> Imports:
     """After the swap. A library that is found by its place in the environment may not have been found in the stage."""
     again = try_imports(job, inventory, [failure.package for failure in imports.failures])
+    if project and any(failure.package == project.name for failure in imports.failures):
+        again = again.joined(try_project(job, inventory, project))
     failures = [
         replace(failure, detail=now.detail)
         for failure in imports.failures
@@ -97,6 +100,7 @@ def to_remember(
     passed = (after.by_name.keys() & earlier.passed) - stale | imports.passed
     incurable = (after.by_name.keys() & earlier.incurable) - stale
     incurable |= {found.package for found in imports.failures if not (found.obstacle and found.obstacle.pin)}
+    passed, incurable = passed & after.by_name.keys(), incurable & after.by_name.keys()
     if not (names or passed or incurable):
         return None
     return TriedImports(tuple(sorted(names)), after.fingerprint, tuple(sorted(passed)), tuple(sorted(incurable)))

@@ -11,7 +11,8 @@ from gpu_setup.doctor import examine, import_findings, running, stack
 from gpu_setup.doctor.diagnose import can_try_gpus
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.imports.trial import Imports
+from gpu_setup.imports.project import ProjectCode, code_in
+from gpu_setup.imports.trial import Imports, try_project
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Verification
@@ -19,7 +20,7 @@ from gpu_setup.model.errors import InstallError
 from gpu_setup.model.fix import REPORT, command
 from gpu_setup.model.progress import Reporter
 from gpu_setup.planning.assess import Assessment, Keep
-from gpu_setup.prove.imports import try_staged
+from gpu_setup.prove.imports import named, try_staged
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.rank import serves
@@ -87,6 +88,14 @@ class Proof:
     verification: Verification | None = None
     """None under --no-verify."""
     imports: Imports = Imports()
+    project: ProjectCode | None = None
+    """That of --project, once its imports have been tried."""
+
+
+def _code_of_project(request: Request, staged: Inventory) -> ProjectCode | None:
+    if request.project is None or not request.project.is_whole:
+        return None
+    return code_in(request.project.root, named(request.requirements, staged))
 
 
 def prove(
@@ -113,11 +122,15 @@ def prove(
     if verification is None or not verification.cpu_ok:
         return Proof(staged, view, verification)
     reporter.status("Trying the imports")
-    known_to_fail = [conflict.package.name for conflict in resolution.conflicts if not conflict.is_harmless]
+    skipped = [conflict.package.name for conflict in resolution.conflicts if not conflict.is_harmless]
+    project = _code_of_project(request, staged)
+    if project:  # its folder tells more of its modules than an editable install does
+        skipped += [name for name, package in staged.by_name.items() if package.source_folder == project.root]
     check = check if verification.ok else replace(check, backend="cpu")
-    return Proof(
-        staged, view, verification, try_staged(check, before, staged, arriving, request.requirements, known_to_fail)
-    )
+    imports = try_staged(check, before, staged, arriving, request.requirements, skipped)
+    if project:
+        imports = imports.joined(try_project(check, staged, project))
+    return Proof(staged, view, verification, imports, project)
 
 
 def check_strictly(proof: Proof, resolution: Resolution, request: Request) -> None:

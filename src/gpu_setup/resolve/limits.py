@@ -53,7 +53,7 @@ def _may_move(limit: Limit, asked: Requirements) -> bool:
 
 def _in_force(limits: Sequence[Limit], versions: Mapping[str, str | None]) -> list[Limit]:
     """An engine tells no version of a package from a path or URL, which then counts as moved."""
-    return [limit for limit in limits if versions.get(limit.holder) == limit.holder_version]
+    return [limit for limit in limits if limit.lasts_in(versions)]
 
 
 def within(kept: Sequence[Limit], cures: Sequence[Limit], current: Assessment, resolve: Resolver) -> Resolution:

@@ -42,6 +42,8 @@ class Job:
     companions: tuple[str, ...] = ()
     local_modules: tuple[str, ...] = ()
     """Files and folders of the user's, of which to tell whether torch imports a module of that name."""
+    project_paths: tuple[str, ...] = ()
+    """The folders of a project whose imports are to be tried."""
     staged: Staged | None = None
     time_limit: float = TIME_LIMIT
 

@@ -29,6 +29,13 @@ _SHORT_PLAN = 5
 
 
 def ignored_input(reporter: Reporter, request: Request) -> None:
+    if project := request.project:
+        given = [Path(file) for file in request.requirement_files if project.is_whole]
+        used = [os.path.relpath(path, project.root) for path in dict.fromkeys((*project.used, *given))]
+        chosen = [*(f"extra {name}" for name in project.extras), *(f"group {name}" for name in project.groups)]
+        reporter.step("Project", f"{project.root.resolve().name}, from {text.series(used) or 'the command line'}")
+        if chosen:
+            reporter.step("", f"with {text.series(chosen)}")
     for note in request.notes:
         reporter.notice(note)
     if request.ignored_indexes:

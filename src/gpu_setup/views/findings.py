@@ -6,6 +6,7 @@ from gpu_setup.compat.survey import Survey
 from gpu_setup.doctor import examine, gather, stack
 from gpu_setup.doctor.diagnose import diagnose_after_install, error_codes, softened
 from gpu_setup.doctor.facts import Facts, Installed
+from gpu_setup.environment.interpreter import Environment
 from gpu_setup.imports.failure import ImportFailure
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
@@ -14,13 +15,13 @@ from gpu_setup.model.fix import command
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.select import used_gpus
-from gpu_setup.text import series
-from gpu_setup.views import other_managers, uv_project
+from gpu_setup.text import series, some
+from gpu_setup.views import next_sync
 
 
-def of_packages(resolution: Resolution) -> tuple[Finding, ...]:
+def of_packages(resolution: Resolution, request: Request, environment: Environment) -> tuple[Finding, ...]:
     conflicts = (stack.incurable(conflict, resolution.build) for conflict in resolution.conflicts)
-    return (*conflicts, *_of_choice(resolution))
+    return (*conflicts, *_of_choice(resolution, request, environment))
 
 
 def _passed_over_gpus(resolution: Resolution) -> list[Finding]:
@@ -36,8 +37,23 @@ def _passed_over_gpus(resolution: Resolution) -> list[Finding]:
     return [Finding("build-declared", "warning", message, fix=fix)]
 
 
-def _of_choice(resolution: Resolution) -> tuple[Finding, ...]:
-    findings = [*_passed_over_gpus(resolution), *uv_project.advice(resolution), *other_managers.advice(resolution)]
+def _lifted(resolution: Resolution, request: Request) -> list[Finding]:
+    """A project lifts pins unasked."""
+    pins = [
+        *map(str, resolution.overridden),
+        *(f"{line.text} ({line.origin})" for line, _ in request.requirements.moved),
+    ]
+    if not (pins and request.project):
+        return []
+    message = (
+        f"No torch that the project's pins allow runs here, so it gets {resolution.build.name}. Lifted: {some(pins)}."
+    )
+    return [Finding("pins-lifted", "info", message)]
+
+
+def _of_choice(resolution: Resolution, request: Request, environment: Environment) -> tuple[Finding, ...]:
+    findings = [*request.findings, *_lifted(resolution, request), *_passed_over_gpus(resolution)]
+    findings += next_sync.advice(resolution, request, environment)
     if resolution.held_back:
         packages = series(f"{held.name} {held.version} instead of {held.newest}" for held in resolution.held_back)
         message = f"torch {resolution.build.version} holds back {packages}."
@@ -132,4 +148,4 @@ def after_install(
     incurable = _incurable(resolution, request, survey, verification)
     told = {finding.packages for finding in incurable}
     others = [finding for finding in _of_host(facts, resolution, request) if finding.packages not in told]
-    return (*others, *incurable, *_of_choice(resolution))
+    return (*others, *incurable, *_of_choice(resolution, request, inventory.environment))

@@ -1,5 +1,6 @@
 """A resolution as callers see it."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection import explain, wording
 from gpu_setup.views import findings
 from gpu_setup.views.recipe import recipe_of
+
+_IS_NOT_FOR_PIP = re.compile(r"\.(toml|ya?ml)$")
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,9 @@ def _reasons(resolution: Resolution, request: Request) -> tuple[str, ...]:
         return (f"It is the build that {request.sources.lock.name} holds.",)
     if resolution.overridden:
         pins = text.series(map(str, resolution.overridden))
-        return (f"The nearest release that runs here. --unpin overrides {pins}.",)
+        return (f"The nearest release that runs here, in place of {pins}.",)
+    if request.project and request.project.lock and resolution.reason == "newest" and request.requirements.flavour:
+        return (f"It is the release that {request.project.lock.name} holds, built for this machine.",)
     if resolution.reason == "newest":
         return explain.why(resolution.fit, resolution.ranking, resolution.constraints)
     if resolution.reason == "restored":
@@ -117,9 +122,14 @@ def _reasons_of_other_packages(resolution: Resolution) -> list[str]:
     return lines
 
 
+def _reasons_of_moved_pins(resolution: Resolution, request: Request) -> list[str]:
+    moved = [(line, resolution.versions.get(line.name or "")) for line, _ in request.requirements.moved]
+    return [f"{line.name} {version} goes with it, in place of {line.text}." for line, version in moved if version]
+
+
 def _is_beyond_pip(request: Request) -> bool:
     asked = request.requirements
-    has_project = any(path.endswith(".toml") for path in request.requirement_files)
+    has_project = request.project is not None or any(map(_IS_NOT_FOR_PIP.search, request.requirement_files))
     return asked.lifted is not None or asked.no_deps or asked.has_hashes or has_project
 
 
@@ -154,6 +164,7 @@ def plan_of(resolution: Resolution, request: Request, environment: Environment, 
         keep=resolution.keeps_torch,
         reasons=(
             *_reasons(resolution, request),
+            *_reasons_of_moved_pins(resolution, request),
             *doubts,
             *_reasons_of_stack(resolution),
             *_reasons_of_other_packages(resolution),
@@ -162,7 +173,7 @@ def plan_of(resolution: Resolution, request: Request, environment: Environment, 
         packages=resolution.versions,
         variables=hook.wanted(resolution.fit, resolution.constraints).variables,
         pip_command=text.clean(pip.command(recipe, _other_arguments(resolution, request))),
-        findings=findings.of_packages(resolution),
+        findings=findings.of_packages(resolution, request, environment),
         pip_is_same=not (resolution.left_out or resolution.preloads or builds_differently or _is_beyond_pip(request)),
         changes=preview.changes if preview else (),
         download_bytes=preview.download_bytes if preview else None,

@@ -1,11 +1,13 @@
 """Has the engine resolve the user's other requirements, against stand-ins for torch that hold only metadata."""
 
 import contextlib
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpu_setup.binaries.metadata import with_extras
@@ -100,6 +102,17 @@ class Solver:
             sources = replace(sources, find_links=(*sources.find_links, str(folder)))
         return self.engine.resolve(requirements, constraints, sources, how)
 
+    def _own_overrides(self, provided: Collection[str]) -> list[str]:
+        """A project's own metadata still has the pins that were moved, and the branches that its lock has settled."""
+        asked = self.requirements
+        locked = {line.name for line in asked.others if line.is_locked and line.name and line.is_direct}
+        lines = self.source_packages.requirements(provided) if locked else []
+        of_lock = [
+            line for line in lines if canonicalize_name(re.split(r"[^\w.-]", line)[0]) in locked and " @ " in line
+        ]
+        moved = [new for old, new in asked.moved if old.name not in (*provided, *self.source_packages.by_name)]
+        return [*of_lock, *moved] if self.engine.name == "uv" else []
+
     def _resolve_as_asked(
         self, given: EngineInput, provided: Collection[str], folder: Path | None
     ) -> dict[str, ResolvedPackage]:
@@ -108,7 +121,7 @@ class Solver:
         upgradable = sorted(name for name in asked.other_names if not has_trait(name, "reserved"))
         how = Resolving(
             upgrade=tuple(upgradable) if asked.upgrade else (),
-            overrides=given.overrides,
+            overrides=(*given.overrides, *self._own_overrides(provided)),
             afresh=tuple(line.text for line in asked.others if is_built_afresh(line)),
         )
         if not asked.no_deps:

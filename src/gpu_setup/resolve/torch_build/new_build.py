@@ -39,6 +39,13 @@ def _reason(build: Build, inputs: ResolverInput) -> Reason:
     return "same-release" if numbers(build.version)[:2] == numbers(inputs.release or "")[:2] else "newest"
 
 
+def _with_flavour_first(fits: Sequence[Fit], flavour: str | None) -> list[Fit]:
+    """Within each release. The project was tried with that one, and its own tool would put it back."""
+    of_flavour = {fit.build.version: fit for fit in fits if fit.build.flavour == flavour and not fit.doubts}
+    ordered = (one for fit in fits for one in (of_flavour.get(fit.build.version, fit), fit))
+    return list({fit.build.name: fit for fit in ordered}.values())
+
+
 def _in_order(fits: Sequence[Fit], inputs: ResolverInput) -> list[Fit]:
     """The environment's own build, then its release, then another patch of that, and then the best."""
     release, has_sound = numbers(inputs.release or ""), any(not fit.doubts for fit in fits)
@@ -51,7 +58,7 @@ def _in_order(fits: Sequence[Fit], inputs: ResolverInput) -> list[Fit]:
             is_sound and version[:2] == release[:2],
         )
 
-    return sorted(fits, key=nearness, reverse=True)
+    return sorted(_with_flavour_first(fits, inputs.requirements.flavour), key=nearness, reverse=True)
 
 
 def from_catalog(request: Request, inputs: ResolverInput) -> Resolution:

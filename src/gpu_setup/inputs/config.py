@@ -28,6 +28,11 @@ _PATHS = ("requirements", "constraints", "find-links")
 _SHAPES = {int: "a number", list: "a list of strings", str: "a string", bool: "true or false"}
 
 
+def of_folder(folder: str | os.PathLike[str]) -> Path | None:
+    path = Path(folder, "pyproject.toml").expanduser()
+    return path if os.path.isfile(path) else None
+
+
 def find_from_here() -> Path | None:
     start = Path.cwd()
     paths = (folder / "pyproject.toml" for folder in (start, *start.parents))
@@ -63,7 +68,7 @@ def _checked_value(path: Path, key: str, value: object) -> object:
     return value
 
 
-def config(path: Path | None) -> dict[str, Any]:
+def read(path: Path | None) -> dict[str, Any]:
     """The checked table, with paths made relative to the file and not to the working folder."""
     if path is None:
         return {}

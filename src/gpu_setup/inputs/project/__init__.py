@@ -1,0 +1,1 @@
+"""What a project's own files say that it needs. Start reading at layout.py."""
