@@ -94,7 +94,7 @@ def call(index, venv, standin, monkeypatch):
         monkeypatch.setenv("STANDIN_CARDS", " ".join(card["arch"] for card in host.cards))
         monkeypatch.setenv("STANDIN_DRIVER", host.spec.get("driver", "999").partition(".")[0])
         # Most tests are about torch's build, so they name it: a bare request would bring NumPy too.
-        packages = packages or (() if options.keys() & {"requirements", "editable", "group"} else ("torch",))
+        packages = packages or (() if options.keys() & {"requirements", "editable", "group", "project"} else ("torch",))
         return function(
             gpu_setup.Options(**{"python": venv, "packages": packages} | options), call.events.append, host=host
         )

@@ -185,3 +185,49 @@ def test_doctor_names_the_cause_in_an_environment_of_pips_and_fixes_it(doctor, c
     assert "it needs hub.old, which the installed hub lacks" in warning.message and warning.fixable
     call(lambda *a, **k: gpu_setup.repair(found.findings, *a, **k), MACHINE)
     assert venv.packages()["hub"] == "5" and "import-failed" not in codes(doctor(MACHINE))
+
+
+def test_a_limit_that_uv_has_overstepped_is_not_forced_back(install, hub, venv):
+    install(MACHINE, "models")
+    venv.uv("install", "hub==9")
+    install(MACHINE, "plain")
+    assert venv.packages()["hub"] == "9"
+    assert not warnings(install(MACHINE, "models")) and venv.packages()["hub"] == "5"
+
+
+def test_a_build_for_a_gpu_that_is_elsewhere_never_becomes_the_cpus(install, dropped_by_torch, index, venv):
+    venv.uv("install", "torch", "layers")
+    (warning,) = warnings(install(MACHINE, "layers"))
+    assert venv.torch() == "2.14.1+cu130" and "--gpu" in warning.fix
+    index.publish("layers", "2", "import torch", ["torch"])
+    assert not warnings(install(MACHINE, "layers"))
+    assert (venv.torch(), venv.packages()["layers"]) == ("2.14.1+cu130", "2")
+
+
+def test_the_package_that_raises_goes_back_alone_and_no_further_than_it_must(install, index, venv):
+    for release, day in (("1", "2021-01-01"), ("2", "2023-01-01"), ("3", "2025-01-01")):
+        index.publish("arrays", release, day=day)
+        index.publish(
+            "tables", release, "raise ImportError('needs a newer arrays')" * (release == "3"), ["arrays"], day
+        )
+    index.publish("loader", "1", "import tables", ["tables", "arrays<3"], day="2021-06-01")
+    assert not warnings(install(MACHINE, "loader"))
+    assert (venv.packages()["tables"], venv.packages()["arrays"]) == ("2", "2")
+
+
+def test_an_upgrade_that_a_cure_stops_short_says_so(install, hub, venv):
+    hub.publish("reader", "1", requires=["hub<6"])
+    install(MACHINE, "reader")
+    hub.publish("reader", "2", "from hub import old", ["hub>=7"])
+    assert "Not reader 2, since reader imports hub.old" in " ".join(
+        install(MACHINE, "reader", upgrade=True).plan.reasons
+    )
+
+
+def test_a_new_setuptools_does_not_break_a_package_that_takes_it_for_granted(install, index, venv):
+    index.publish("setuptools", "81", files={"pkg_resources/__init__.py": ""})
+    index.publish("aged", "1", "import pkg_resources")
+    install(MACHINE, "setuptools", "aged")
+    index.publish("setuptools", "82")
+    (warning,) = warnings(install(MACHINE, "setuptools==82"))
+    assert warning.packages == ("aged",)

@@ -320,3 +320,10 @@ def test_a_makers_host_that_is_down_costs_only_its_wheels(plan, call, shelves, t
     table("llama", makers=(Maker("page", f"{closed_port()}/{{flavour}}.html"),))
     shelves.add("simple", package("llama", "1"))
     assert plan(replay.named("rtx-4080"), "llama").packages["llama"] == "1" and "Doing without" in call.said()
+
+
+def test_an_installed_torch_gives_way_to_an_older_extension_whose_torch_the_table_knows(install, shelves, table, venv):
+    table("text", releases=(Releases(torch="==2.8.*"),))
+    shelves.add("simple", package("text", "1", "libtorch_cpu.so", imports=(ERROR_OF_2_8,), requires=["torch"]))
+    install("rtx-4080")
+    assert not codes(install("rtx-4080", "text"), "warning") and venv.torch() == "2.8.0+cu128"

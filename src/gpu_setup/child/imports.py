@@ -82,7 +82,9 @@ def missing_libraries(groups: list[list[str]]) -> list[str]:
     errors = PROVE["load_errors"]({"first": [], "groups": groups, "runtimes": {}})
     names = re.findall(r"(\S+): cannot open shared", "\n".join(error for group in errors for error in group))
     loaded = {os.path.basename(path).partition(".so")[0] for path in PROVE["COMPUTE"]["mapped_files"]()}
-    return sorted({name for name in names if name.partition(".so")[0] not in loaded})
+    own = {os.path.basename(path) for group in groups for path in group}
+    newest = {name.partition(".so")[0]: name for name in sorted(set(names) - own)}
+    return [name for stem, name in newest.items() if stem not in loaded]
 
 
 def attempt(statement: dict[str, Any]) -> list[dict[str, Any]]:

@@ -172,9 +172,23 @@ class Finder:
         for name in pinned[:1]:
             yield Cure((self._back_to_before(name),), against=f"{name}{self.asked.specifier(name)}")
 
+    def _of_raiser(self, day: str) -> Iterator[Cure]:
+        """The package that raised the error goes back alone, to when it was as old as the others concerned."""
+        package, near = self.failure.package, self._suspects()[0]
+        raiser = next((name for name in self.failure.involved[:1] if name in near), None)
+        if raiser is None:
+            return
+        days = (day, *(self._day_of(name) for name in near if name != raiser))
+        latest = max((other for other in days if other < self._day_of(raiser)), default="")
+        for release in by_date.older_on(latest, [raiser], self.staged, self.history).values():
+            if self._allows(raiser, release.version):
+                reason = f"{package} does not import beside {raiser} {public(self._version(raiser))}"
+                yield Cure((self._limit(f"{raiser}<={release.version}", package, reason),), is_guess=True)
+
     def _by_date(self) -> Iterator[Cure]:
         package = self.failure.package
         day = self._day_of(package)
+        yield from self._of_raiser(day)
         reason = f"{package} imports only with its dependencies of {day}"
         for names in self._suspects()[:2] if day else ():
             older = by_date.older_on(day, names, self.staged, self.history).items()

@@ -60,6 +60,8 @@ class RequirementLine:
     config_settings: tuple[str, ...] = ()
     is_locked: bool = False
     """Whether a project's lock has it, which also lists what nobody asked for by name."""
+    locked_from: str | None = None
+    """As `index` in LockedPackage."""
 
     @property
     def name(self) -> str | None:

@@ -41,6 +41,8 @@ class Requirements:
 
     moved: tuple[tuple[RequirementLine, str], ...] = ()
     """The pins that had to move with a lifted torch, each with the requirement that overrides it."""
+    deleted: tuple[RequirementLine, ...] = ()
+    """The lines of a lock whose release the index no longer has."""
     flavour: str | None = None
     """That of a lock or of conda's file. It is taken if it runs here."""
     file_hashes: Mapping[tuple[str, bool], str] = field(default_factory=dict)

@@ -236,10 +236,10 @@ class Reader:
                 self._origins[value] = origin
                 self._add_option(name, value, file, role)
 
-    def add_locked(self, line: str, origin: Origin, role: FileRole) -> None:
+    def add_locked(self, line: str, origin: Origin, role: FileRole, index: str | None) -> None:
         try:
             if parsed := requirement_line.parse(line, origin).requirement:
-                self._add(replace(parsed, is_locked=True), role)
+                self._add(replace(parsed, is_locked=True, locked_from=index), role)
         except BadLine as bad:
             self._problems.append((origin, bad))
 

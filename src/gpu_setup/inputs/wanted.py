@@ -116,7 +116,7 @@ class _Collector:
         packages, numbers = locks.read(project, lock, self._python, self._variables), locks.line_numbers(lock)
         for package in packages:
             line, role = lock_lines.line_of(package)
-            self.reader.add_locked(line, Origin(str(lock), numbers.get(package.name, 0)), role)
+            self.reader.add_locked(line, Origin(str(lock), numbers.get(package.name, 0)), role, package.index)
         self.flavour = (lock_lines.torch_of(packages, self._python) or "").partition("+")[2] or None
         self.file_hashes = lock_lines.file_hashes(packages)
         locked = {package.name for package in packages}

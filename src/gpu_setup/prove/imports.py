@@ -25,6 +25,9 @@ def named(asked: Requirements, inventory: Inventory) -> set[str]:
 def touched(before: Inventory, after: Inventory, arriving: Collection[str]) -> set[str]:
     """The installed packages that change, or that depend on one which comes, changes or goes, however indirectly."""
     found = {*arriving, *(before.by_name.keys() - after.by_name.keys())}
+    if "setuptools" in found and "setuptools" in before.by_name:  # many import it without requiring it
+        found.update(name for name, package in after.by_name.items() if uses_torch(package))
+        found.update(before.tried_imports.named)
     newly = set(found)
     while newly:
         has_torch = not newly.isdisjoint(TORCH_AND_COMPANIONS)

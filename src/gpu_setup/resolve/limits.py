@@ -1,5 +1,6 @@
 """Applies the limits that make packages import: the cures being tried, and those kept from earlier installs."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -56,25 +57,31 @@ def _in_force(limits: Sequence[Limit], versions: Mapping[str, str | None]) -> li
     return [limit for limit in limits if limit.lasts_in(versions)]
 
 
-def within(kept: Sequence[Limit], cures: Sequence[Limit], current: Assessment, resolve: Resolver) -> Resolution:
-    """A kept limit gives way to the request, and to a new release of its holder. A cure raises instead."""
+def _within_kept(
+    kept: Sequence[Limit], current: Assessment, resolve_with: Callable[[Sequence[Limit]], Resolution]
+) -> tuple[Resolution, list[Limit]]:
+    """With the limits that it meets. One that another tool has overstepped is not forced back: all may be well."""
     installed = current.inputs.whole_packages
-
-    def resolve_with(limits: Sequence[Limit]) -> Resolution:
-        return replace(resolve(_with_limits(current, (*limits, *cures))), limits=(*limits, *cures))
-
-    used = [limit for limit in _in_force(kept, installed) if not _may_move(limit, current.inputs.requirements)]
+    standing = [limit for limit in kept if not installed or _is_met(limit, installed)]
+    used = [limit for limit in _in_force(standing, installed) if not _may_move(limit, current.inputs.requirements)]
     try:
         resolution = resolve_with(used)
     except ResolutionError:
         if not used:
             raise
         resolution, used = resolve_with(()), []
-    wanted = _in_force(kept, {**installed, **resolution.versions})
-    if wanted == used:
-        return resolution
-    try:
-        return resolve_with(wanted)
-    except ResolutionError:
-        met = [limit for limit in wanted if _is_met(limit, {**installed, **resolution.versions})]
-        return replace(resolution, limits=(*met, *cures))
+    wanted = _in_force(standing, {**installed, **resolution.versions})
+    if wanted != used:
+        with contextlib.suppress(ResolutionError):
+            resolution = resolve_with(wanted)
+    versions = {**installed, **resolution.versions}
+    return resolution, [limit for limit in _in_force(kept, versions) if _is_met(limit, versions)]
+
+
+def within(kept: Sequence[Limit], cures: Sequence[Limit], current: Assessment, resolve: Resolver) -> Resolution:
+    """A kept limit gives way to the request, and to a new release of its holder. A cure raises instead."""
+    resolution, met = _within_kept(kept, current, lambda limits: resolve(_with_limits(current, (*limits, *cures))))
+    versions = {**current.inputs.whole_packages, **resolution.versions}
+    moved_holders = [limit for limit in cures if limit.name != limit.holder and versions.get(limit.holder)]
+    passed_over = tuple(limit for limit in moved_holders if not limit.lasts_in(versions))
+    return replace(resolution, limits=(*met, *cures), passed_over=passed_over)

@@ -1,7 +1,7 @@
-"""The pins that must move when those on torch are lifted. Every other one stays."""
+"""The pins that must move: with a lifted torch, or because a locked release has been deleted. Every other stays."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
@@ -13,6 +13,8 @@ from gpu_setup.catalog import stack
 from gpu_setup.catalog.live import Candidate
 from gpu_setup.catalog.packages import FLAVOUR, constraints_of, name_of
 from gpu_setup.environment.interpreter import markers
+from gpu_setup.index.sources import Source
+from gpu_setup.index.wheel_pythons import having_wheel
 from gpu_setup.inputs.requirement_line import RequirementLine
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.model import Build
@@ -82,6 +84,23 @@ class _Mover:
         return self._of_extension(line.name, pinned)
 
 
+def _changed(line: RequirementLine, specifier: str) -> RequirementLine:
+    text = with_extras(line.name or "", line.extras) + specifier
+    return replace(line, text=text, requirement=Requirement(text), hashes=())
+
+
+def _with_specifiers(requirements: Requirements, specifiers: Mapping[str | None, str]) -> Requirements:
+    def updated(lines: Sequence[RequirementLine]) -> tuple[RequirementLine, ...]:
+        return tuple(_changed(line, specifiers[line.name]) if line.name in specifiers else line for line in lines)
+
+    return replace(
+        requirements,
+        others=updated(requirements.others),
+        constraints=updated(requirements.constraints),
+        hashed={name: line for name, line in requirements.hashed.items() if name not in specifiers},
+    )
+
+
 def beside(torch: Candidate, requirements: Requirements, solver: Solver) -> Requirements:
     metadata = _metadata(torch.link, solver)
     of_torch = [*(metadata.requirements(markers(solver.python)) if metadata else ())]
@@ -89,17 +108,30 @@ def beside(torch: Candidate, requirements: Requirements, solver: Solver) -> Requ
     lines = [*requirements.others, *requirements.constraints]
     verdicts = zip(lines, parallel(mover.new_specifier, lines, _AT_ONCE), strict=True)
     moved = {line.name: (line, specifier) for line, specifier in verdicts if specifier is not None}
+    result = _with_specifiers(requirements, {name: specifier for name, (_, specifier) in moved.items()})
+    return replace(result, moved=tuple((line, _changed(line, specifier).text) for line, specifier in moved.values()))
 
-    def updated(line: RequirementLine) -> RequirementLine:
-        if line.name is None or line.name not in moved:
-            return line
-        text = with_extras(line.name, line.extras) + moved[line.name][1]
-        return replace(line, text=text, requirement=Requirement(text), hashes=())
 
-    return replace(
-        requirements,
-        others=tuple(map(updated, requirements.others)),
-        constraints=tuple(map(updated, requirements.constraints)),
-        hashed={name: line for name, line in requirements.hashed.items() if name not in moved},
-        moved=tuple((line, updated(line).text) for line, _ in moved.values()),
-    )
+def _in_place_of_deleted(line: RequirementLine, solver: Solver) -> Version | None:
+    """Only on the public index, and only if it was locked from there: elsewhere a namesake may be a stranger's."""
+    index, pinned, name = solver.index, _pinned_version(line), line.name or ""
+    is_public = line.locked_from == "" or (line.locked_from and not index.is_users_own(Source(line.locked_from)))
+    if not is_public or pinned is None or solver.installed.get(name) == str(pinned):
+        return None
+    exactly = SpecifierSet(f"=={pinned}")
+    listed = index.listed(name, solver.python, exactly)
+    if any(link.version == pinned for link in listed) or index.faults:
+        return None
+    if having_wheel(index, name, exactly, solver.python):  # then the Python is at fault
+        return None
+    versions = (link.version for link in listed if pinned.is_prerelease or not link.version.is_prerelease)
+    return min((version for version in versions if version > pinned), default=None)
+
+
+def without_deleted(requirements: Requirements, solver: Solver) -> Requirements:
+    """Nightly builds, above all, are deleted after a while. The next release that is left takes the place of each."""
+    lines = [line for line in (*requirements.others, *requirements.constraints) if line.is_locked and line.hashes]
+    verdicts = zip(lines, parallel(lambda line: _in_place_of_deleted(line, solver), lines, _AT_ONCE), strict=True)
+    deleted = {line: version for line, version in verdicts if version}
+    result = _with_specifiers(requirements, {line.name: f"=={version}" for line, version in deleted.items()})
+    return replace(result, deleted=tuple(deleted))

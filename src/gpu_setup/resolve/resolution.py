@@ -119,6 +119,8 @@ class Resolution:
     """What is known against the packages that nothing makes work."""
     limits: tuple[Limit, ...] = ()
     """Those that it keeps to, for the sake of packages that would not import otherwise."""
+    passed_over: tuple[Limit, ...] = ()
+    """Those of them that have led to another release of their own holder."""
     spared: tuple[BrokenRequirement, ...] = ()
     """The requirements of installed packages that it would have broken, had they not been given a say."""
 

@@ -19,7 +19,7 @@ from gpu_setup.model.progress import Reporter
 from gpu_setup.planning import resolver_input
 from gpu_setup.planning.assess import Assessment, Keep, check_replaceable
 from gpu_setup.planning.resolver_input import ResolverInput
-from gpu_setup.resolve import hash_mode, installed_packages, limits, lock_refusal, reuse, unpin, upgrading
+from gpu_setup.resolve import hash_mode, installed_packages, limits, lock_refusal, moved_pins, reuse, unpin, upgrading
 from gpu_setup.resolve.compromise import held_back
 from gpu_setup.resolve.compromise.examiner import Examiner
 from gpu_setup.resolve.compromise.makers import Makers
@@ -153,6 +153,13 @@ def _resolve_once(
     return held_back.named(resolution, examiner)
 
 
+def _check_keeps_backend(resolution: Resolution, current: Assessment) -> None:
+    """As on a login node, where any torch that we chose would be the CPU's."""
+    if isinstance(current, Keep) and resolution.build.backend != current.fit.build.backend:
+        message = f"torch {current.fit.build.name} is for a GPU that is not here. Name that with --gpu, to let it move."
+        raise ResolutionError("no-build", message, "Add --gpu NAME.")
+
+
 def resolve(
     request: Request,
     current: Assessment,
@@ -173,6 +180,8 @@ def resolve(
     resolution = limits.within(
         request.kept_limits, cures, current, lambda given: installed_packages.sparing(request, given, once)
     )
+    if cures:
+        _check_keeps_backend(resolution, current)
     if current.inputs.survey:
         resolution = reuse.marked(resolution, current.inputs.survey.inventory, request, index.store, reporter)
     if _takes_from_users_indexes(resolution):
@@ -184,13 +193,19 @@ def resolve(
 
 
 def unpinned(request: Request, target: Target, inventory: Inventory | None, index: Index, engine: Engine) -> Request:
-    """The request as --unpin leaves it. `inventory` is None for an empty environment."""
+    """The request as --unpin or a project leaves it. `inventory` is None for an empty environment."""
     if not request.unpin:
         return request
-    if inventory:
-        inputs = resolver_input.for_environment(request, target, inventory, None)
-    else:
-        inputs = resolver_input.for_empty_environment(request, target)
+
+    def inputs_of(given: Request) -> ResolverInput:
+        if inventory:
+            return resolver_input.for_environment(given, target, inventory, None)
+        return resolver_input.for_empty_environment(given, target)
+
+    if request.project and request.project.lock and not request.sources.offline:
+        solver = _solver(inputs_of(request), index, engine)
+        request = replace(request, requirements=moved_pins.without_deleted(request.requirements, solver))
+    inputs = inputs_of(request)
     return unpin.applied(request, inputs, _solver(inputs, index, engine))
 
 

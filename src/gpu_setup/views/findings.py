@@ -53,6 +53,10 @@ def _lifted(resolution: Resolution, request: Request) -> list[Finding]:
 
 def _of_choice(resolution: Resolution, request: Request, environment: Environment) -> tuple[Finding, ...]:
     findings = [*request.findings, *_lifted(resolution, request), *_passed_over_gpus(resolution)]
+    for line in request.requirements.deleted:
+        if version := resolution.versions.get(line.name or ""):
+            message = f"The index no longer has {line.text} ({line.origin}), so it gets the next release, {version}."
+            findings.append(Finding("pins-lifted", "warning", message, fix="The project should write its lock again."))
     findings += next_sync.advice(resolution, request, environment)
     if resolution.held_back:
         packages = series(f"{held.name} {held.version} instead of {held.newest}" for held in resolution.held_back)

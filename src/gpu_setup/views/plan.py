@@ -112,6 +112,8 @@ def _reasons_of_other_packages(resolution: Resolution) -> list[str]:
         elif limit.name == "torch" and resolution.reason == "installed-and-newest":
             moving[limit.reason].append(f"torch {resolution.build.version}")
     lines = [f"{text.some(packages)}, since {reason}." for reason, packages in moving.items()]
+    for limit in {limit.holder: limit for limit in resolution.passed_over}.values():
+        lines.append(f"Not {limit.holder} {limit.holder_version}, since {limit.reason}.")
     for broken in resolution.spared:
         package, name = broken.package, name_of(broken.requirement)
         wanted = f"{name}{broken.requirement.specifier}"

@@ -74,6 +74,18 @@ def lock_in(root: Path, own: Pyproject | None) -> Path | None:
     return next(filter(os.path.isfile, paths), None)
 
 
+def _has_findable_module(root: Path, own: Pyproject) -> bool:
+    """Unless they are told where it is, setuptools and Poetry refuse a folder of scripts."""
+    backend = str(own.table("build-system").get("build-backend", "setuptools"))
+    settings = {*own.table("tool", "setuptools"), *own.table("tool", "poetry")}
+    if not backend.startswith(("setuptools", "poetry")) or settings & {"packages", "py-modules", "package-dir"}:
+        return True
+    module = own.name.replace("-", "_")
+    folders = [path for path in root.iterdir() if path.is_dir() and path.name.isidentifier() and path.name != "tests"]
+    is_named = any(path.stem.lower() in (module, "src") for path in (*folders, *root.glob("*.py")))
+    return is_named or len(folders) == 1
+
+
 def _is_package(root: Path, own: Pyproject | None) -> bool:
     """Many a setup.py is a script that sets a program up."""
     switches = (("uv", "package"), ("poetry", "package-mode"), ("pdm", "distribution"))
@@ -84,15 +96,12 @@ def _is_package(root: Path, own: Pyproject | None) -> bool:
         return True
     if own is None:
         return False
-    if own.table("tool", "poetry") and "packages" not in own.table("tool", "poetry"):  # Poetry needs that module
-        module = own.name.replace("-", "_")
-        return any(
-            os.path.exists(root / path) for path in (module, f"{module}.py", f"src/{module}", f"src/{module}.py")
-        )
     is_built = (
         "build-system" in own.content or own.table("tool", "setuptools") or own.table("tool", "uv").get("package")
     )
-    return bool(is_built) and (bool(own.name) or os.path.isfile(root / "setup.cfg"))
+    if "[options]" in files.read_or_empty(root / "setup.cfg"):
+        return bool(is_built)
+    return bool(is_built and own.name) and _has_findable_module(root, own)
 
 
 def _found(root: Path, patterns: Iterable[str]) -> list[Path]:

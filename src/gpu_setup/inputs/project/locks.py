@@ -16,7 +16,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpu_setup import text
-from gpu_setup.binaries.metadata import holds
+from gpu_setup.binaries.metadata import applies, holds
+from gpu_setup.catalog.packages import name_of
 from gpu_setup.environment.interpreter import markers
 from gpu_setup.environment.pythons import find_uv
 from gpu_setup.index import tags
@@ -43,6 +44,8 @@ class LockedPackage:
     direct: str = ""
     """Its requirement, if no general index has it."""
     is_from_vendor: bool = False
+    index: str | None = None
+    """The one that it was locked from: "" for the public one, and None where the lock does not say."""
     is_needed: bool = True
     """False where the lock does not say so, and only holds its version for when something requires it."""
 
@@ -54,6 +57,7 @@ def _exported_by_uv(project: Project, lock: Path, variables: Mapping[str, str]) 
         raise InstallError("engine-missing", f"Reading {lock} takes uv.", "pip install uv")
     words = ["--frozen", "--offline", "--no-cache", "--no-config", "--no-python-downloads", "--no-default-groups"]
     words += [*(f"--extra={name}" for name in project.extras), *(f"--group={name}" for name in project.groups)]
+    words += [f"--directory={lock.parent.absolute()}"]  # which its paths then count from
     plain = {name: value for name, value in variables.items() if not name.startswith("UV_")}
     argv = [uv, "export", "--format=pylock.toml", "--color=never", f"--project={project.root.absolute()}", *words]
     done = process.run(argv, 60, plain)
@@ -94,7 +98,11 @@ def _of_standard(
             direct = f"{entry['name']} @ {_with_login(usable[0].urls[0], project, variables)}"
             direct += f" --hash={digest}" if (digest := hashes[usable[0].filename]) else ""
         version = Version(entry["version"]) if "version" in entry else None
-        found.append(LockedPackage(canonicalize_name(entry["name"]), version, hashes, direct, is_vendors(address)))
+        found.append(
+            LockedPackage(
+                canonicalize_name(entry["name"]), version, hashes, direct, is_vendors(address), entry.get("index")
+            )
+        )
     return found
 
 
@@ -133,9 +141,8 @@ def _of_poetry_or_pdm(content: Table, project: Project, lock: Path, python: Pyth
     """Older locks do not say which package is for which platform or extra, so the project's own list decides."""
     own = project.pyproject
     is_listed = own is not None and own.is_static
-    named = (
-        {canonicalize_name(found.name) for found in own.dependencies(project.extras)} if own and is_listed else set()
-    )
+    declared = own.dependencies(project.extras) if own and is_listed else ()
+    named = {name_of(requirement) for requirement in declared if applies(requirement, markers(python))}
     files_apart = content.get("metadata", {}).get("files", {})
     found = {}
     for entry in sorted(content.get("package", ()), key=lambda entry: Version(entry.get("version", "0"))):
@@ -154,6 +161,7 @@ def _of_poetry_or_pdm(content: Table, project: Project, lock: Path, python: Pyth
             hashes,
             _direct_of_poetry_or_pdm(entry, lock.parent),
             is_vendors(entry.get("source", {}).get("url", "")),
+            entry.get("source", {}).get("url", "") if lock.name == "poetry.lock" else None,
             is_needed=name in named if is_listed else is_main,
         )
     return list(found.values())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from gpu_setup.catalog import stack
 from gpu_setup.compat.judge import judge
 from gpu_setup.compat.model import Compromise, Conflict, GpuPackage
 from gpu_setup.model import Build
@@ -45,7 +46,10 @@ class Choices:
 
     def _builds_for(self, package: GpuPackage) -> list[Build]:
         current, builds = self.resolution.build, self.builds
-        if self.conflict.kind == "symbols":  # the stable ABI only grows; of the rest nothing is known
+        is_in_table = any(facts.torch for facts in stack.facts(package.name, package.version, current.platform))
+        if (
+            self.conflict.kind == "symbols" and not is_in_table
+        ):  # the stable ABI only grows; of the rest nothing is known
             builds = [build for build in builds if numbers(build.version)[:2] > numbers(current.version)[:2]]
         return [build for build in builds if build.name != current.name and self._works(package, build)]
 
