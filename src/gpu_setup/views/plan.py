@@ -106,7 +106,7 @@ def _reasons_of_stack(resolution: Resolution) -> list[str]:
 def _reasons_of_other_packages(resolution: Resolution) -> list[str]:
     """Who needs what. A limit that moves nothing in this install is no news."""
     moving: dict[str, list[str]] = defaultdict(list)
-    for limit in resolution.limits:
+    for limit in {(limit.name, limit.holder): limit for limit in resolution.limits}.values():
         if version := resolution.versions.get(limit.name):
             moving[limit.reason].append(f"{limit.name} {version}")
         elif limit.name == "torch" and resolution.reason == "installed-and-newest":
