@@ -15,7 +15,7 @@ from gpu_setup.text import numbers, tables
 SHIPPED = {path.stem: tables.parse(path.read_text("utf-8")) for path in Path(tables.DATA).glob("*.tsv")}
 
 
-@pytest.mark.parametrize("name", sorted(set(SHIPPED) - {"names"}))
+@pytest.mark.parametrize("name", sorted(set(SHIPPED) - {"names", "conda", "modules"}))  # their heads name it
 def test_every_row_names_its_source(name):
     assert SHIPPED[name] and all(row["source"] for row in SHIPPED[name])
 

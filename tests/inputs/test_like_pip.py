@@ -77,7 +77,7 @@ def test_files_are_read_as_pip_reads_them(monkeypatch, lines, newline):
 
 
 def test_every_bad_line_of_a_frozen_file_is_named():
-    Path("r.txt").write_text("plain==1\nnumpy=1.26.4=py311_0\nsix @ file:///croot/six_164/work\n")
+    Path("r.txt").write_text("plain==1\nnumpy=1.26.4=py311_0\nsix=1.16=py_1\n")
     with pytest.raises(InputError) as caught:
         read("r.txt")
     assert [line.split(":")[0] for line in caught.value.evidence.splitlines()] == ["r.txt, line 2", "r.txt, line 3"]

@@ -68,13 +68,18 @@ def _replaced(locked: Sequence[LockedPackage], resolution: Resolution, *, with_o
     return found
 
 
-def _removed(locked: Sequence[LockedPackage], resolution: Resolution) -> list[str]:
-    """What we have added, and a sync that keeps to the lock would take out."""
-    added = ["torch", *(line.partition("=")[0] for line in resolution.additions)]
+def _added(resolution: Resolution) -> list[str]:
+    """The packages that nothing asked for."""
+    added = [line.partition("=")[0] for line in resolution.additions]
     added += (limit.name for limit in resolution.limits if not limit.parsed.specifier)
     added += [HOOK_PROJECT] if hook.wanted(resolution.fit, resolution.constraints).variables else []
     added += [PRELOAD_PROJECT] if resolution.preloads else []
-    return [name for name in added if all(package.name != name for package in locked)]
+    return added
+
+
+def _removed(locked: Sequence[LockedPackage], resolution: Resolution) -> list[str]:
+    """What a sync that keeps to the lock would take out."""
+    return [name for name in ("torch", *_added(resolution)) if all(package.name != name for package in locked)]
 
 
 def _undoing(replaced: Sequence[str], removed: Sequence[str]) -> str:
@@ -90,12 +95,19 @@ def _of_uv(
         replaced = _replaced(locked, resolution, with_others=request.project is not None)
         return _undoing(replaced, _removed(locked, resolution))
 
+    def is_as_good(given: Project) -> bool:
+        """Without --project, only torch's flavour is our doing."""
+        python = resolution.target.python
+        torch = lock_lines.torch_of(locks.read(given, lock, python, environment.variables), python)
+        has_our_flavour = torch is not None and torch.partition("+")[2] == resolution.build.flavour
+        return (request.project is None and has_our_flavour and not _added(resolution)) or not undone_by(given)
+
     extras, groups = ([name for name in names if variants.variant(name)] for names in (project.extras, project.groups))
     by_default = project.pyproject.table("tool", "uv").get("default-groups", ()) if project.pyproject else ()
     plain = undone_by(replace(project, extras=(), groups=tuple(by_default) if isinstance(by_default, list) else ()))
     if not plain:
         return
-    if (extras or groups) and not undone_by(project):
+    if (extras or groups) and is_as_good(project):
         flags = [*(f"--extra {name}" for name in extras), *(f"--group {name}" for name in groups)]
         flags += [f"--no-group {name}" for name in by_default if variants.variant(name) and name not in groups]
         yield Finding("uv-extra", "info", f"A plain `uv sync` would {plain}.", fix=" ".join(["uv sync", *flags]))
