@@ -11,6 +11,7 @@ from support.stack import shelves, table  # noqa: F401 - fixtures
 from support.venvs import Venv
 
 import gpu_setup
+from gpu_setup.index import github
 from gpu_setup.verifier import run
 
 catalog.use()
@@ -48,6 +49,7 @@ def isolated(users_variables, monkeypatch, tmp_path):
         "PIP_RETRIES": "0",
     }.items():
         monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(github, "API", nowhere)
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
 

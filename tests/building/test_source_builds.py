@@ -1,14 +1,12 @@
 """Source packages are built against the torch that is being installed, in the same step."""
 
-import io
-import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
-from support import replay, wheels
+from support import wheels
 from support.binaries import ERROR_OF_2_8, library, needs_cc, package
+from support.sources import folder, sdist, seen
 from support.venvs import cli_json, codes, pip_is_slow, run
 
 import gpu_setup
@@ -16,57 +14,6 @@ from gpu_setup.building import builder
 from gpu_setup.catalog.stack import Maker
 
 pytestmark = needs_cc
-BACKEND = """
-import json, os, sys, time
-import torch
-{more}
-sys.path.insert(0, {tests!r})
-from support import wheels
-
-def build_wheel(folder, *args, **kwargs):
-    seen = {{"torch": torch.__version__, "at": time.time(), **os.environ}}
-    files = {{"ext/__init__.py": "", "ext/seen.json": json.dumps(seen), **{files!r}}}
-    name, body = wheels.wheel("ext", "1", files, {requires!r})
-    open(os.path.join(folder, name), "wb").write(body)
-    return name
-
-build_editable = build_wheel
-"""
-
-
-def tree(build_requires=(), requires=("torch",), more="", files=None):
-    """Its metadata is known only once it is built."""
-    system = f"[build-system]\nrequires = {list(build_requires)!r}\nbuild-backend = 'maker'\nbackend-path = ['.']\n"
-    backend = BACKEND.format(
-        more=more, tests=str(Path(__file__).parents[1]), requires=list(requires), files=files or {}
-    )
-    return {"pyproject.toml": system, "maker.py": backend}
-
-
-def folder(**settings):
-    Path("ext").mkdir(exist_ok=True)
-    for name, text in tree(**settings).items():
-        Path("ext", name).write_text(text)
-    return "./ext"
-
-
-def sdist(**settings):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for name, text in tree(**settings).items():
-            entry = tarfile.TarInfo(f"ext-1/{name}")
-            entry.size = len(text.encode())
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    return "ext-1.tar.gz", buffer.getvalue()
-
-
-def seen(venv):
-    return json.loads((venv.site / "ext/seen.json").read_text())
-
-
-def with_tools(machine, nvcc=None):
-    tools = {"g++": "", **({"nvcc": f"Cuda compilation tools, release {nvcc}, V1"} if nvcc else {})}
-    return replay.named(machine, tools=tools)
 
 
 @pytest.mark.parametrize("declared", [[], ["torch>=2"]])
@@ -135,26 +82,6 @@ def test_a_build_is_reused_only_for_the_same_torch(install, venv, shelves):
     assert seen(venv) == first
     install("bare-server", "torch==2.16.0", "ext")
     assert seen(venv)["torch"] == "2.16.0+cpu"
-
-
-def test_compilers_are_checked_before_anything_is_downloaded(install, refused, index, venv, table):
-    source = folder(more="# CUDAExtension")
-    assert "build-essential" in refused("compiler-missing", "rtx-4080", source).fix
-    assert "nvcc is of CUDA 13" in refused("compiler-missing", with_tools("gtx-1070", "13.0"), source).message
-    table("ext", backends=("cuda",))
-    assert "needs nvcc" in refused("compiler-missing", with_tools("rtx-4080"), source).message
-    refused("package-incompatible", with_tools("bare-server"), source)
-    assert not venv.torch()
-
-
-def test_torch_takes_the_cuda_major_of_nvcc(install, venv):
-    result = install(with_tools("rtx-4080", "12.4"), folder(more="# CUDAExtension"))
-    assert (seen(venv)["torch"], seen(venv)["FORCE_CUDA"], codes(result)) == ("2.14.1+cu126", "1", [])
-
-
-def test_without_nvcc_a_package_that_may_do_without_is_tried(install, venv):
-    result = install(with_tools("rtx-4080"), folder(more="# CUDAExtension"))
-    assert codes(result, "warning") == ["compiler-missing"] and "FORCE_CUDA" not in seen(venv)
 
 
 @pip_is_slow

@@ -124,6 +124,15 @@ def test_the_card_is_never_overruled(install, dropped_by_torch, venv):
     assert venv.torch() == "2.14.1+cu126" and "torch.six" in warning.message and "--cpu" in warning.fix
 
 
+def test_a_pin_that_leaves_room_is_not_blamed_for_the_card(install, index):
+    contents = {"torchvision/__init__.py": "class ops:\n    def nms(*boxes): pass\n", "torchvision/old.py": ""}
+    for shelf, local in (("whl/cpu", "+cpu"), ("simple", "")):
+        index.add(shelf, wheels.wheel("torchvision", f"0.17.2{local}", contents, ["torch==2.2.2"]))
+    index.publish("filters", "1", "import torchvision.old", ["torchvision"])
+    (warning,) = warnings(install("rtx-5090", "filters", "torch>=1.7"))
+    assert "cannot be had here" in warning.fix and "your torch" not in warning.fix
+
+
 def test_a_pin_is_never_overruled_and_is_named(install, hub, venv):
     (warning,) = warnings(install(MACHINE, "models", "hub>=8"))
     assert venv.packages()["hub"] == "9" and "hub.old" in warning.message and "your hub>=8 rules out" in warning.fix

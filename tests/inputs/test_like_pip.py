@@ -246,7 +246,7 @@ def test_an_index_that_is_down_is_no_spelling_mistake(refused):
 
 def test_a_package_that_does_not_build_is_named(index, refused):
     index.add("simple", wheels.sdist("media", "1.0", ("not a wheel", b"")))
-    assert "could not build media" in refused("engine-failed", "bare-server", "media").message
+    assert "could not build media" in refused("build-failed", "bare-server", "media").message
 
 
 def test_a_bare_first_install_brings_numpy(venv, plan):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from gpu_setup import __version__
 from gpu_setup.api.resources import reporting
 from gpu_setup.compat.survey import Survey
-from gpu_setup.doctor import examine, pasting, report, toolchain
+from gpu_setup.doctor import examine, pasting, report
 from gpu_setup.doctor.diagnose import error_codes
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.second_opinion import inventory_of
@@ -67,7 +67,7 @@ def diagnose(
         survey = Survey(Inventory(environment) if options.no_verify else inventory_of(environment, target))
         facts = examine.facts_of_environment(target, survey)
         announce.target(reporter, target, facts.constraints, environment)
-        facts = replace(facts, toolchain=toolchain.probe(host))
+        facts = examine.with_toolchain(facts, survey, host)
         if not options.no_verify:
             reporter.status("Running torch")
             facts = replace(facts, libraries=libraries.reach(environment, survey.inventory.by_name))

@@ -108,7 +108,7 @@ def _resolve(format: Format, options: Options, reporter: Reporter, host: Host) -
     with (
         scratch_folder(reporter) as work,
         open_index(request, work, reporter) as index,
-        open_engine(request, environment, work, reporter, empty_for=target) as engine,
+        open_engine(request, environment, target, work, reporter, as_empty=True) as engine,
     ):
         request = unpinned(request, target, None, index, engine)
         current = assess_empty(target, request)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from gpu_setup.api import project_environment
 from gpu_setup.api.resources import open_engine, open_index, reporting
-from gpu_setup.building.compilers import Compilers
 from gpu_setup.changes import preview
 from gpu_setup.changes.changes import Changes
 from gpu_setup.changes.diff import diff
@@ -132,7 +131,7 @@ def _install(options: Options, host: Host, reporter: Reporter) -> InstallResult:
 
         opened.enter_context(exclusive(environment, reporter))
         index = opened.enter_context(open_index(request, environment.work, reporter))
-        engine = opened.enter_context(open_engine(request, environment, environment.work, reporter))
+        engine = opened.enter_context(open_engine(request, environment, target, environment.work, reporter))
         before = take_inventory(environment, target, request)
         with unavailable.naming_other_pythons(index, request.requirements, target.python):
             request = unpinned(request, target, before, index, engine)
@@ -163,19 +162,19 @@ def _install(options: Options, host: Host, reporter: Reporter) -> InstallResult:
 def _try(run: _Run, cures: tuple[Limit, ...]) -> _Trial:
     """From resolving to proving. It changes nothing in the environment."""
     request, before, current, reporter = run.request, run.before, run.current, run.reporter
-    compilers = Compilers(run.host)
     resolution = resolve(request, current, run.index, run.engine, run.host, reporter, cures)
-    warnings = check_resolution(resolution, before, request, compilers)
-    changes = diff(resolution, current, before, request, compilers)
+    warnings = check_resolution(resolution, before, request)
+    changes = diff(resolution, current, before, request)
     plan = plan_of(resolution, request, before.environment, preview.of(resolution, current.inputs, run.index.store))
     if cures:
         announce.trial(reporter, plan)
     else:
         announce.plan(reporter, plan)
         announce.particulars(reporter, resolution, current)
+        announce.before_building(reporter, plan)
     stage = stage_changes(changes, before, run.index, run.engine, reporter)
     proof = prove(stage, changes, resolution, current, before, request, run.host, reporter)
-    return _Trial(cures, resolution, tuple(warnings), changes, plan, stage, proof)
+    return _Trial(cures, resolution, (*warnings, *stage.warnings), changes, plan, stage, proof)
 
 
 def _with_cures(run: _Run, first: _Trial) -> _Trial:

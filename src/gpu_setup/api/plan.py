@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from gpu_setup.api import project_environment
 from gpu_setup.api.resources import open_engine, open_index, reporting, scratch_folder
-from gpu_setup.building.compilers import Compilers
 from gpu_setup.changes import preview
 from gpu_setup.changes.completeness import check_complete
 from gpu_setup.changes.refusals import (
@@ -14,7 +13,6 @@ from gpu_setup.changes.refusals import (
     check_other_packages,
     check_strict,
     refuse_warnings,
-    source_build_obstacles,
 )
 from gpu_setup.doctor import pasting
 from gpu_setup.doctor.diagnose import error_codes
@@ -49,8 +47,9 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
 
         work = opened.enter_context(scratch_folder(reporter))
         index = opened.enter_context(open_index(request, work, reporter))
-        empty_for = target if target.is_foreign else None
-        engine = opened.enter_context(open_engine(request, environment, work, reporter, empty_for))
+        engine = opened.enter_context(
+            open_engine(request, environment, target, work, reporter, as_empty=target.is_foreign)
+        )
         inventory = None if target.is_foreign else take_inventory(environment, target, request)
         request = unpinned(request, target, inventory, index, engine)
         current = assess(inventory, target, request) if inventory else assess_empty(target, request)
@@ -69,7 +68,7 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         check_strict(resolution, request)
         obstacles: list[Finding] = []
         if inventory:
-            obstacles += source_build_obstacles(resolution, Compilers(host))
+            obstacles += resolution.toolkit.findings
             if request.strict and not error_codes(obstacles):
                 refuse_warnings(obstacles)
             obstacles += check_other_packages(resolution, inventory, request)

@@ -38,6 +38,10 @@ def _packages(findings: Sequence[Finding]) -> list[str]:
     return list(dict.fromkeys(name for finding in findings if finding.fixable for name in finding.packages))
 
 
+def _needs_toolkit(findings: Sequence[Finding]) -> bool:
+    return any(finding.fixable and finding.code == "toolkit-missing" for finding in findings)
+
+
 def _record(options: Options) -> state.State | None:
     return state.read(find_environment_or_own(options.python, system=options.system))
 
@@ -61,7 +65,8 @@ def within_record(configured: Options, given: Options) -> Options:
 
 def _install_step(findings: Sequence[Finding], options: Options) -> str:
     """With every source that the user may not have in mind."""
-    step = command("install", *_packages(findings), *as_recorded(options, _record(options)).source_flags)
+    toolkit = ["--toolkit"] if _needs_toolkit(findings) else []
+    step = command("install", *toolkit, *_packages(findings), *as_recorded(options, _record(options)).source_flags)
     if indexes := uv_config.sources_of_project(user_variables()):
         return step + f"\nwith {text.series(indexes)}, from this folder's settings for uv"
     return step
@@ -83,7 +88,7 @@ def repair(
     """Applies the fixes that lie inside the environment."""
     options = options or Options()
     if _needs_install(findings):
-        recorded = as_recorded(options, _record(options))
+        recorded = replace(as_recorded(options, _record(options)), toolkit=_needs_toolkit(findings))
         install(replace(recorded, packages=(*recorded.packages, *_packages(findings))), progress, host=host)
     if _leftovers(findings):
         _remove_leftovers(options, progress)

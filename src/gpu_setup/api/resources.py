@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from gpu_setup.building.failure import explained
 from gpu_setup.cache import cache
 from gpu_setup.cache.cache import Cache
 from gpu_setup.cache.store import Store
 from gpu_setup.engines import choose, pip, uv
-from gpu_setup.engines.base import Engine
+from gpu_setup.engines.base import Engine, SourceBuildFailure
 from gpu_setup.engines.choose import EngineChoice
 from gpu_setup.engines.runner import Runner
 from gpu_setup.engines.supervised import Supervised
@@ -21,6 +22,7 @@ from gpu_setup.model import Progress
 from gpu_setup.model.errors import from_os_error
 from gpu_setup.model.progress import Reporter
 from gpu_setup.net.client import Client
+from gpu_setup.resolve import namesakes
 from gpu_setup.selection.target import Target
 
 
@@ -58,24 +60,38 @@ def open_index(request: Request, work: Path, reporter: Reporter) -> Iterator[Ind
             folder = cache.default_folder()
             reporter.notice(f"{folder} cannot be written, so no download is kept. See GPU_SETUP_CACHE_DIR.")
         client = Client(request.sources.access)
-        client.learn([request.mirror or "", *request.sources.urls])
+        client.learn(
+            [request.mirror or "", *request.sources.urls, *(publisher.url for publisher in request.publishers)]
+        )
         yield Index(request.sources, Store(client, kept, reporter), reporter, choose.default_index, request.mirror)
 
 
 @contextlib.contextmanager
 def open_engine(
-    request: Request, environment: Environment, work: Path, reporter: Reporter, empty_for: Target | None = None
+    request: Request,
+    environment: Environment,
+    target: Target,
+    work: Path,
+    reporter: Reporter,
+    *,
+    as_empty: bool = False,
 ) -> Iterator[Engine]:
-    """One that resolves against what the environment holds, or for an empty one of the target `empty_for`."""
-    if empty_for and empty_for.is_foreign:
+    """One that resolves against what the environment holds, or `as_empty` for the target's Python.
+
+    A build that fails inside the block comes out of it explained, with its log saved before `work` goes.
+    """
+    if target.is_foreign:
         choice = choose.for_another_python(request.installer)
     else:
         choice = choose.for_this_python(request.installer, request.sources)
-    python = empty_for.python if empty_for else None
+    python = target.python if as_empty else None
 
     def make(chosen: EngineChoice) -> Engine:
         runner = Runner(chosen.name, environment, work, reporter, chosen.explanation)
         return uv.Uv(runner, python) if chosen.name == "uv" else pip.Pip(runner, python)
 
-    with uv.leaving_no_lock_file(environment):
-        yield Supervised(choice, make)
+    with uv.leaving_no_lock_file(environment), namesakes.named_in_errors(request.requirements):
+        try:
+            yield Supervised(choice, make, reporter)
+        except SourceBuildFailure as failure:
+            raise explained(failure, target.machine, environment.python) from None

@@ -5,22 +5,27 @@ import re
 import sys
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from gpu_setup import text
 from gpu_setup.binaries.metadata import without_marker
+from gpu_setup.building import workarounds
+from gpu_setup.building.failure import first_error
 from gpu_setup.building.source_builds import SourceBuild
+from gpu_setup.building.toolkits.toolkit import Toolkit
+from gpu_setup.building.workarounds import Workaround
 from gpu_setup.cache.cache import Cache, key
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, has_trait, name_of
 from gpu_setup.engines import prefix, stubs
-from gpu_setup.engines.base import Engine, ExactRequirement, SourceBuildSetting
+from gpu_setup.engines.base import Engine, ExactRequirement, SourceBuildFailure, SourceBuildSetting
 from gpu_setup.environment import pythons
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.index.sources import SourceSettings
+from gpu_setup.model import Finding
 from gpu_setup.model.errors import InstallError, ResolutionError
 from gpu_setup.model.progress import Reporter
 from gpu_setup.recovery import disk
@@ -78,6 +83,7 @@ class SourceBuilder:
     sources: SourceSettings
     cache: Cache
     reporter: Reporter
+    toolkit: Toolkit | None
 
     def _inventory(self) -> Inventory:
         return Inventory(self.environment, prefix.site(self.stage))
@@ -91,6 +97,10 @@ class SourceBuilder:
         ]
         resolved = self.engine.resolve([*stand_ins, *requirements], [], self.sources) if requirements else {}
         new = {name: package.version for name, package in resolved.items() if name not in fixed}
+        installed = Inventory(self.environment).by_name
+        for name in {name_of(Requirement(line)) for line in requirements} - {*resolved, *fixed}:
+            if name in installed and name in present and present[name].version != installed[name].version:
+                new[name] = installed[name].version  # the engine is content with it, but the stage's would hide it
         if stray := sorted(name for name in new if name in TORCH_AND_COMPANIONS or has_trait(name, "reserved")):
             message = f"A source package turns out to need {text.series(stray)}."
             raise ResolutionError("requirements-conflict", message, f"Name {stray[0]} on the command line too.")
@@ -100,11 +110,13 @@ class SourceBuilder:
             self.engine.install(exact, folder, self.sources)
         return folder
 
-    def _build_tools(self, build: SourceBuild) -> Path:
+    def _build_tools(self, build: SourceBuild, applied: Sequence[Workaround]) -> Path:
         inventory = self._inventory()
         of_torch = inventory.build_packages.keys()
-        wanted = (given for given in map(Requirement, build.build_requires) if name_of(given) not in of_torch)
-        declared = [str(given) for given in wanted if not inventory.meets(given)]
+        lines = [*build.build_requires, *(line for workaround in applied for line in workaround.requires)]
+        wanted = [given for given in map(Requirement, lines) if name_of(given) not in of_torch]
+        unmet = {name_of(given) for given in wanted if not inventory.meets(given)}
+        declared = [str(given) for given in wanted if name_of(given) in unmet]
         usual = [*_TAKEN_FOR_GRANTED, "ninja"] if build.compiles else _TAKEN_FOR_GRANTED
         try:
             return self._install([*declared, *(name for name in usual if name not in inventory.by_name)], of_torch)
@@ -120,14 +132,15 @@ class SourceBuilder:
             first = text.command(["gpu-setup", "install", "--python", str(python), "torch", *unseen])
             raise InstallError("build-failed", message, f"Take a wheel of it, or try again after: {first}")
 
-    def _setting(self, build: SourceBuild, tools: Path) -> SourceBuildSetting:
+    def _setting(self, build: SourceBuild, tools: Path, applied: Sequence[Workaround]) -> SourceBuildSetting:
         users = self.environment.variables
         variables = {name: users.get(name, value) for name, value in build.variables.items()}
         kept_in = None
         if build.cache_key and not self.sources.no_cache:
             of_users = sorted(item for item in users.items() if re.search("CUDA|FLAGS|CMAKE|FORCE|^CC$|^CXX$", item[0]))
             settings = (*self.sources.config_settings, *build.requirement.config_settings)
-            kept_in = self.cache.private("builds", key(build.cache_key, variables, of_users, settings))
+            compiler = self.toolkit.label if self.toolkit else None
+            kept_in = self.cache.private("builds", key(build.cache_key, variables, of_users, settings, compiler))
             _empty_if_cut_off(kept_in)
         if build.is_long:
             variables["MAX_JOBS"] = users.get("MAX_JOBS", str(_jobs()))
@@ -136,8 +149,10 @@ class SourceBuilder:
         setup_cfg.write_text(f"[build]\nbuild_base = {tools / 'build'}\nforce = 1\n".replace("%", "%%"), "utf-8")
 
         def ahead_of(name: str, folders: Iterable[Path]) -> str:
-            return os.pathsep.join(filter(None, (*map(str, folders), users.get(name))))
+            return os.pathsep.join(filter(None, (*map(str, folders), variables.get(name, users.get(name)))))
 
+        variables |= self.toolkit.variables(users) if self.toolkit else {}
+        variables |= workarounds.variables_for(applied, {**users, **variables}, tools)
         variables |= {
             "DIST_EXTRA_CONFIG": str(setup_cfg),
             "PYTHONPATH": ahead_of("PYTHONPATH", map(prefix.site, (tools, self.stage))),
@@ -161,25 +176,58 @@ class SourceBuilder:
             fix = "Name those on the command line too, so that they count when torch is chosen."
             raise ResolutionError("requirements-conflict", message, fix, conflict.evidence) from None
 
-    def add(self, build: SourceBuild) -> None:
-        torch = self._inventory().build
-        line = f"{build.name} against torch {torch.name}" if torch else build.name
-        self.reporter.step("Compile", line + _duration(build))
-        self.reporter.status(f"Compiling {build.name}")
-        built = prefix.create(self.engine.work)
+    def _attempt(self, build: SourceBuild, applied: Sequence[Workaround]) -> Path:
+        built, tools = prefix.create(self.engine.work), self._build_tools(build, applied)
+        self._check_can_be_shown(build, tools)
+        self.engine.build(build.requirement, built, self.sources, self._setting(build, tools, applied))
+        return built
+
+    def _built(self, build: SourceBuild) -> Path:
+        """Each workaround is tried once, when a failure calls for it."""
+        applied: list[Workaround] = []
+        while True:
+            try:
+                return self._attempt(build, applied)
+            except SourceBuildFailure as failure:
+                if not (further := workarounds.for_failure(failure.output, applied)):
+                    raise
+            applied += further
+            words = text.series(workaround.words for workaround in further)
+            self.reporter.notice(f"{build.name} does not build as it is. Trying again with {words}.")
+
+    def _built_as_pip_would(self, build: SourceBuild, failure: SourceBuildFailure) -> tuple[Path, Finding]:
+        """Without a toolkit, many packages leave their GPU code out. Raises the `failure` if this one does not."""
+        if build.without_toolkit is None or self.toolkit is None:
+            raise failure
         try:
-            tools = self._build_tools(build)
-            self._check_can_be_shown(build, tools)
-            self.engine.build(build.requirement, built, self.sources, self._setting(build, tools))
-        except InstallError as failure:
-            if failure.code != "engine-failed":
-                raise
-            message = f"Compiling {line} fails, so the environment stays as it was."
-            fix = "Act on its message. A package that is behind torch may build with an older one: add 'torch<VERSION'."
-            raise InstallError("build-failed", message, fix, failure.evidence) from None
+            built = replace(self, toolkit=None)._built(replace(build, variables=build.without_toolkit))
+        except SourceBuildFailure:
+            raise failure from None
+        message = f"{build.name} is installed without its GPU code, which does not compile with {self.toolkit.label}."
+        fix = "If you need that code, try another release of it, or an older torch. --strict keeps the whole log."
+        evidence = first_error(failure.output)
+        return built, Finding("build-failed", "warning", message, evidence, fix, packages=(build.name,))
+
+    def add(self, build: SourceBuild) -> list[Finding]:
+        """Returns the warnings."""
+        torch, warnings = self._inventory().build, []
+        line = f"{build.name} against torch {torch.name}" if torch else build.name
+        self.reporter.step(
+            "Compile", line + (f", with {self.toolkit.label}" if self.toolkit else "") + _duration(build)
+        )
+        self.reporter.status(f"Compiling {build.name}")
+        try:
+            built = self._built(build)
+        except SourceBuildFailure as failure:
+            failure.message = f"Compiling {line} fails, so the environment stays as it was."
+            failure.subject, failure.is_against_torch = build.name, True
+            failure.advice += filter(None, [build.offer])
+            built, warning = self._built_as_pip_would(build, failure)
+            warnings.append(warning)
         if not prefix.packages(built):
             message = f"{self.engine.name} did not install {build.name}, so the environment stays as it was."
             raise InstallError("install-incomplete", message, "Try the other --installer.")
         if build.needs_dependencies:
             self._add_what_it_turns_out_to_need(built, build.extras)
         prefix.merge(built, self.stage)
+        return warnings

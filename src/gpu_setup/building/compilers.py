@@ -1,11 +1,33 @@
-"""The compilers that building an extension, or torch.compile, would use."""
+"""The host's C and C++ compilers, which are always the user's own."""
 
-import os
+import ntpath
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from gpu_setup.machine.host import Host
-from gpu_setup.model import Backend
+from gpu_setup.text import numbers
+
+Kind = Literal["gcc", "clang", "msvc"]
+_OLDEST_GCC = 9
+"""Older ones cannot compile torch 2's headers."""
+_VSWHERE = r"Microsoft Visual Studio\Installer\vswhere.exe"
+_WITH_CXX = ("-products", "*", "-requires", "Microsoft.VisualStudio.Component.VC.Tools.*")
+
+
+@dataclass(frozen=True)
+class CxxCompiler:
+    kind: Kind
+    version: tuple[int, ...]
+    """Empty if it does not tell. For MSVC it is Visual Studio's."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Those that make a build and nvcc use it, if they would not by themselves."""
+
+    def is_at_most(self, limit: str) -> bool:
+        """An empty limit allows any."""
+        return self.version[: len(numbers(limit))] <= numbers(limit)
 
 
 class Compilers:
@@ -14,41 +36,57 @@ class Compilers:
     def __init__(self, host: Host) -> None:
         self._host = host
 
-    def _is_there(self, variable: str, *names: str) -> bool:
-        if self._host.os == "windows":  # Visual Studio's is found through the registry, not on PATH
-            return True
-        chosen = self._host.variables.get(variable, "").split()[:1]
-        return any(self._host.which(name) for name in chosen or names)
+    def _command(self, variable: str, *names: str) -> list[str]:
+        """Empty if there is none. The variable may hold several words, as in "ccache g++"."""
+        program, *arguments = self._host.variables.get(variable, "").split() or [""]
+        path = next(filter(None, map(self._host.which, [program] if program else names)), None)
+        return [path, *arguments] if path else []
 
     @cached_property
     def has_c(self) -> bool:
-        return self._is_there("CC", "gcc", "clang", "cc")
+        """For torch.compile. On Windows, Triton brings its own."""
+        return self._host.os == "windows" or bool(self._command("CC", "gcc", "clang", "cc"))
 
     @cached_property
     def has_cxx(self) -> bool:
-        return self._is_there("CXX", "g++", "clang++", "c++")
+        """Likewise."""
+        return self._host.os == "windows" or self.cxx is not None
 
-    def _in_toolkit(self, program: str, variables: tuple[str, ...], usual_folder: str) -> str | None:
+    def _visual_studio(self) -> CxxCompiler | None:
+        """setuptools takes the newest, which need not be on PATH."""
         host = self._host
-        filename = f"{program}.exe" if host.os == "windows" else program
-        if home := next(filter(None, map(host.variables.get, variables)), None):
-            path = os.path.join(home, "bin", filename)
-            return path if host.exists(path) else None
-        return host.tool(program) if host.os == "windows" else host.tool(program, f"{usual_folder}/bin/{program}")
+        if host.which("cl"):
+            return CxxCompiler("msvc", numbers(host.variables.get("VSCMD_VER", "")))
+        vswhere = ntpath.join(host.variables.get("PROGRAMFILES(X86)", r"C:\Program Files (x86)"), _VSWHERE)
+        if not host.exists(vswhere):
+            return None
+        answer = host.run([vswhere, "-latest", "-prerelease", *_WITH_CXX, "-property", "installationVersion"])
+        return CxxCompiler("msvc", numbers(answer.out)) if answer.out.strip() else None
+
+    def _naming(self, program: str) -> dict[str, str]:
+        flags = f"-ccbin={program} {self._host.variables.get('NVCC_PREPEND_FLAGS', '')}"
+        return {"CXX": program, "CUDAHOSTCXX": program, "NVCC_PREPEND_FLAGS": flags.strip()}
 
     @cached_property
-    def nvcc(self) -> int | None:
-        """Its CUDA major."""
-        path = self._in_toolkit("nvcc", ("CUDA_HOME", "CUDA_PATH"), "/usr/local/cuda")
-        found = re.search(r"release (\d+)\.", self._host.run([path, "--version"]).out) if path else None
-        return int(found[1]) if found else None
+    def cxx(self) -> CxxCompiler | None:
+        """The one that a build takes."""
+        if self._host.os == "windows":
+            return self._visual_studio()
+        command = self._command("CXX", "g++", "c++", "clang++")
+        if not command:
+            return None
+        kind: Kind = "clang" if "clang" in self._host.run([*command, "--version"]).out else "gcc"
+        version = numbers(self._host.run([*command, "-dumpversion"]).out)
+        is_nvccs_own = len(command) > 1 or re.search(r"/[gc]\+\+$", command[0])  # left alone, nvcc takes gcc
+        return CxxCompiler(kind, version, {} if is_nvccs_own else self._naming(command[0]))
 
-    @cached_property
-    def has_hipcc(self) -> bool:
-        return self._in_toolkit("hipcc", ("ROCM_HOME", "ROCM_PATH"), "/opt/rocm") is not None
-
-    def can_compile_for(self, backend: Backend) -> bool:
-        """Whether there is a compiler for that kind of GPU."""
-        if backend == "cuda":
-            return self.nvcc is not None
-        return backend == "rocm" and self.has_hipcc
+    def cxx_within(self, limits: Mapping[str, str]) -> CxxCompiler | None:
+        """`limits` has the newest version of each kind. Distributions keep older ones beside their own, as g++-13."""
+        if self.cxx is None or self.cxx.is_at_most(limits.get(self.cxx.kind, "")):
+            return self.cxx
+        if self.cxx.kind == "msvc" or self._host.variables.get("CXX"):
+            return None
+        for major in range(int(limits["gcc"]), _OLDEST_GCC - 1, -1):
+            if program := self._host.which(f"g++-{major}"):
+                return CxxCompiler("gcc", (major,), self._naming(program))
+        return None

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gpu_setup.building.compilers import Compilers
 from gpu_setup.building.source_tree import SourceTree
+from gpu_setup.building.toolkits.toolkit import ToolkitChoice
 from gpu_setup.cache import cache
-from gpu_setup.catalog import stack
+from gpu_setup.catalog import publishers, stack
 from gpu_setup.engines.base import ExactRequirement
 from gpu_setup.hardware import amd, nvidia
 from gpu_setup.inputs.requirement_line import RequirementLine
@@ -30,6 +30,10 @@ class SourcePackage:
     def name(self) -> str:
         return self.tree.name
 
+    @property
+    def needs_toolkit(self) -> bool:
+        return self.tree.compiles_for_gpu or stack.entry(self.name).builds_for_gpu
+
 
 @dataclass(frozen=True, kw_only=True)
 class SourceBuild:
@@ -42,13 +46,18 @@ class SourceBuild:
     build_requires: tuple[str, ...]
     variables: Mapping[str, str]
     """They name the target's GPUs. The user's own values win."""
+    needs_toolkit: bool
+    without_toolkit: Mapping[str, str] | None
+    """The `variables` for one more try without its GPU code; None if that is not to be tried."""
+    offer: str
+    """Where a ready wheel of it can be had, as a sentence; or empty."""
     compiles: bool
     is_long: bool
     cache_key: str | None
     """Stands for the source and that torch together; None where a build must never be reused."""
 
 
-def _capabilities(build: Build, gpus: Sequence[Gpu]) -> list[str]:
+def capabilities(build: Build, gpus: Sequence[Gpu]) -> list[str]:
     """The cards' own, unless the toolkit predates one. With no card named, all that torch has."""
     of_build = ["{}.{}".format(*divmod(int(sm), 10)) for sm in build.targets]
     found = set()
@@ -65,19 +74,26 @@ def _gfx_targets(fit: Fit, gpus: Sequence[Gpu]) -> list[str]:
     return sorted(filter(None, own)) or list(fit.build.targets)
 
 
-def _variables(source: SourcePackage, fit: Fit, gpus: Sequence[Gpu], compilers: Compilers) -> dict[str, str]:
+def targets(fit: Fit, gpus: Sequence[Gpu]) -> list[str]:
+    """The compute capabilities or gfx names to compile for."""
+    if fit.build.backend == "cuda":
+        return capabilities(fit.build, gpus)
+    return _gfx_targets(fit, gpus) if fit.build.backend == "rocm" else []
+
+
+def _variables(source: SourcePackage, fit: Fit, gpus: Sequence[Gpu], *, can_compile: bool) -> dict[str, str]:
     """The placeholders of an entry's `build_variables` are the keys of `values`."""
-    backend, can_compile = fit.build.backend, compilers.can_compile_for(fit.build.backend)
-    capabilities = _capabilities(fit.build, gpus) if backend == "cuda" else []
+    backend = fit.build.backend
+    cuda = capabilities(fit.build, gpus) if backend == "cuda" else []
     gfx = ";".join(_gfx_targets(fit, gpus)) if backend == "rocm" else ""
     values = {
-        "cuda_generations": ";".join(dict.fromkeys(f"{numbers(arch)[0]}0" for arch in capabilities)),
+        "cuda_generations": ";".join(dict.fromkeys(f"{numbers(arch)[0]}0" for arch in cuda)),
         "gfx": gfx,
         "ggml": _GGML[backend] if can_compile else "",
     }
     variables = {
-        "TORCH_CUDA_ARCH_LIST": ";".join(capabilities),
-        "CUDAARCHS": ";".join(arch.replace(".", "") for arch in capabilities),
+        "TORCH_CUDA_ARCH_LIST": ";".join(cuda),
+        "CUDAARCHS": ";".join(arch.replace(".", "") for arch in cuda),
         "PYTORCH_ROCM_ARCH": gfx,
         "FORCE_CUDA": "1" if can_compile else "",  # many look for a GPU instead, which a declared target lacks
         **{name: value.format(**values) for name, value in stack.entry(source.name).build_variables.items()},
@@ -86,9 +102,11 @@ def _variables(source: SourcePackage, fit: Fit, gpus: Sequence[Gpu], compilers: 
 
 
 def source_build(
-    source: SourcePackage, fit: Fit, gpus: Sequence[Gpu], asked: Requirements, compilers: Compilers
+    source: SourcePackage, fit: Fit, gpus: Sequence[Gpu], asked: Requirements, choice: ToolkitChoice
 ) -> SourceBuild:
-    tree, build = source.tree, fit.build
+    tree, build, entry = source.tree, fit.build, stack.entry(source.name)
+    has_toolkit = source.needs_toolkit and choice.for_builds is not None
+    may_do_without = has_toolkit and choice.is_only_one and not entry.backends
     if source.line:
         requirement = ExactRequirement(source.line.text, source.line.hashes, source.line.config_settings)
     else:
@@ -104,9 +122,12 @@ def source_build(
         extras=frozenset(extra for line in lines for extra in line.extras),
         needs_dependencies=not asked.no_deps,
         build_requires=build_requires,
-        variables=_variables(source, fit, gpus, compilers),
+        variables=_variables(source, fit, gpus, can_compile=has_toolkit),
+        needs_toolkit=has_toolkit,
+        without_toolkit=_variables(source, fit, gpus, can_compile=False) if may_do_without else None,
+        offer=publishers.offer(source.name, build) if source.link else "",
         compiles=tree.compiles,
-        is_long=stack.entry(source.name).long_build,
+        is_long=entry.long_build,
         # A nightly or self-built torch may change under one name, and a folder's files may too.
         cache_key=cache.key(build.name, source.link) if source.link and build.basis != "unconfirmed" else None,
     )

@@ -163,11 +163,11 @@ class Store:
         self._checked.add(path)
         return path, result
 
-    def holding(self, entry: Path, link: Link) -> contextlib.AbstractContextManager[None]:
-        """Locks one of the link's entries in the cache."""
+    def holding(self, entry: Path, subject: str) -> contextlib.AbstractContextManager[None]:
+        """Locks an entry of the cache."""
 
         def waiting() -> None:
-            self._reporter.notice(f"Waiting for another gpu-setup, which is at work on {link.project} in the cache.")
+            self._reporter.notice(f"Waiting for another gpu-setup, which is at work on {subject} in the cache.")
             tasks.check()
 
         return folder_lock.held(str(entry), waiting)
@@ -183,7 +183,7 @@ class Store:
             yield link.path, result
             return
         entry = self.cache.entry("wheels", self.identity(link))
-        with self.holding(entry, link):
+        with self.holding(entry, link.filename.partition("-")[0]):
             path, result = self._read_remote(link, entry, reader)
             if path.parent == entry:
                 (entry / _CHECKED).write_text(_stamp(path))

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from gpu_setup.cache import toolkits
 from gpu_setup.cache.cache import STORE, TEMPORARY
+from gpu_setup.cache.toolkits import CachedToolkit
 from gpu_setup.cache.unpacked import Unpacked
 from gpu_setup.model.errors import InputError
 from gpu_setup.net import ledger
 from gpu_setup.recovery import disk, folder_lock
 
 UNUSED_DAYS = 30
-Kind = Literal["unpacked", "wheel", "partial", "build", "bytecode", "notes", "obsolete"]
+Kind = Literal["unpacked", "wheel", "partial", "build", "toolkit", "bytecode", "notes", "obsolete"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Entry:
     path: Path
     kind: Kind
     name: str
-    """A wheel's file name, where there is one."""
+    """A wheel's file name, or a toolkit's name, where there is one."""
     size: int
     shared: int
     """The part of `size` that environments have too, as hard links."""
@@ -53,23 +55,33 @@ def _last_used(path: Path) -> float:
 
 def _kind_and_name(path: Path) -> tuple[Kind, str]:
     part = path.parent.name
-    archive = next((file.name for file in path.glob("*") if file.name.endswith((".whl", ".tar.gz", ".zip"))), "")
+    archive = next(
+        (file.name for file in path.glob("*") if file.name.endswith((".whl", ".tar.gz", ".tar.xz", ".zip"))), ""
+    )
     if part == "wheels":
         return ("wheel", archive) if archive else ("partial", "")
     if part == "unpacked":
         label = Unpacked(path).label()
         return ("unpacked", label.filename) if label else ("partial", "")
+    if part == toolkits.PART:
+        toolkit = CachedToolkit(path).label()
+        return ("toolkit", toolkit.name) if toolkit else ("partial", "")
     kinds: dict[str, Kind] = {"builds": "build", "bytecode": "bytecode", TEMPORARY: "obsolete"}
     return kinds.get(part, "notes"), archive
+
+
+def _is_in_use(path: Path, kind: Kind, size: int, shared: int) -> bool:
+    """No link shows that an environment has the files of a packed wheel, so only its last use counts."""
+    if kind == "unpacked":
+        return Unpacked(path).is_in_use()
+    return CachedToolkit(path).is_in_use() if kind == "toolkit" else kind == "build" and 2 * shared > size
 
 
 def _entry(path: Path) -> Entry:
     files = list(_files(path))
     size, shared = sum(size for size, _ in files), sum(size for size, is_shared in files if is_shared)
     kind, name = _kind_and_name(path)
-    # No link shows that an environment has the files of a packed wheel, so only its last use counts.
-    is_in_use = Unpacked(path).is_in_use() if kind == "unpacked" else kind == "build" and 2 * shared > size
-    return Entry(path, kind, name, size, shared, _last_used(path), is_in_use)
+    return Entry(path, kind, name, size, shared, _last_used(path), _is_in_use(path, kind, size, shared))
 
 
 def entries(folder: Path) -> list[Entry]:
@@ -104,11 +116,12 @@ def alone_in(folder: Path, waiting: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-def prune(folder: Path) -> tuple[list[Entry], list[Entry]]:
+def prune(folder: Path, *, however_recent: bool = False) -> tuple[list[Entry], list[Entry]]:
     """Removes what no environment has and nothing has used for a while. Returns that, and what could not be removed."""
     found = entries(folder)
     in_use = {entry.path.name for entry in found if entry.is_in_use}  # a wheel's bytecode goes by the same name
-    unwanted = [entry for entry in found if entry.path.name not in in_use and _is_stale(entry.last_used)]
+    unused = [entry for entry in found if entry.path.name not in in_use]
+    unwanted = [entry for entry in unused if however_recent or _is_stale(entry.last_used)]
     outcomes = [(entry, _remove(entry)) for entry in unwanted]
     return [entry for entry, is_gone in outcomes if is_gone], [entry for entry, is_gone in outcomes if not is_gone]
 

@@ -57,7 +57,9 @@ HOOK_PROJECT = "gpu-setup-env"
 """The package that gpu-setup generates to set a GPU's variables. No index has it."""
 PRELOAD_PROJECT = "gpu-setup-preload"
 """Likewise, to load libraries for packages that would not find them."""
-GENERATED_PROJECTS = (HOOK_PROJECT, PRELOAD_PROJECT)
+TOOLKIT_PROJECT = "gpu-setup-toolkit"
+"""Likewise, to hold the compiler of --toolkit."""
+GENERATED_PROJECTS = (HOOK_PROJECT, PRELOAD_PROJECT, TOOLKIT_PROJECT)
 
 
 @cache

@@ -18,8 +18,9 @@ from gpu_setup.text import serial, tables
 class Maker:
     """A place where the package's own makers publish it for each flavour."""
 
-    kind: Literal["torch", "index", "page", "file"]
-    """The index of torch's own build; a simple index; a find-links page; the address of one wheel."""
+    kind: Literal["torch", "index", "page", "file", "releases"]
+    """The index of torch's own build; a simple index; a find-links page; the address of one wheel; a GitHub
+    repository."""
     url: str = ""
     """resolve/compromise/makers.py fills in its placeholders."""
     backends: tuple[Backend, ...] = ()
@@ -40,8 +41,9 @@ class Releases:
     """Which of the entry's packages, if not all."""
     versions: str = ""
     platforms: tuple[str, ...] = ()
+    backends: tuple[Backend, ...] = ()
     torch: str = ""
-    """The releases of torch that they were compiled against, where their metadata does not say."""
+    """The releases of torch that they work with, where their metadata does not say."""
     gpu: str = ""
     """The lowest compute capability."""
     opens: tuple[str, ...] = ()
@@ -51,6 +53,15 @@ class Releases:
     needs: str = ""
     """A package without whose real release they do nothing."""
     is_placeholder: bool = False
+    is_namesake: bool = False
+    """Whether they are of an unrelated project that has this name on the default index."""
+
+
+@dataclass(frozen=True)
+class OnlyForGfx:
+    targets: tuple[str, ...]
+    unless: str
+    """A variable that, set to TRUE, makes it use Triton instead."""
 
 
 @dataclass(frozen=True)
@@ -87,8 +98,8 @@ class Entry:
 
     makers: tuple[Maker, ...] = ()
     only_from_makers: bool = False
-    elsewhere: str = ""
-    """A third party's builds, which are named and never taken."""
+    real_one: str = ""
+    """The repository of the GPU package, where the default index has a namesake."""
 
     builds_on_torch: bool = False
     """Whether its sdist is known to need torch. Other sdists are looked at once an engine has met them."""
@@ -96,6 +107,10 @@ class Entry:
     builds_for_gpu: bool = False
     """Whether it needs no torch to build, but must be told of the GPU."""
     long_build: bool = False
+    only_for_gfx: OnlyForGfx | None = None
+    compiles_at_run_time: bool = False
+    """Unless it has libraries of its own, or the package `precompiled_in` is installed."""
+    precompiled_in: str = ""
     build_variables: dict[str, str] = field(default_factory=dict)
     """building/source_builds.py fills in their placeholders."""
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpu_setup.building.source_builds import SourceBuild
+from gpu_setup.building.toolkits.toolkit import ToolkitChoice
 from gpu_setup.engines.base import ExactRequirement
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.net.links import Link
@@ -20,6 +21,7 @@ class Changes:
     direct: tuple[ExactRequirement, ...] = ()
     """The paths and URLs that some of those come from."""
     source_builds: tuple[SourceBuild, ...] = ()
+    toolkit: ToolkitChoice = ToolkitChoice()
     fallback_index: str | None = None
     """Where the engine may look for packages if the default index is down."""
 
@@ -65,4 +67,4 @@ class Changes:
 
     @property
     def alters_packages(self) -> bool:
-        return bool(self.wheels or self.packages or self.source_builds or self.remove or self.changed_hooks)
+        return bool(self.arriving or self.remove or self.changed_hooks or self.toolkit.to_keep)

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from packaging.requirements import Requirement
 
-from gpu_setup.building.compilers import Compilers
 from gpu_setup.building.source_builds import source_build
-from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT, name_of
+from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT, TOOLKIT_PROJECT, name_of
 from gpu_setup.changes.changes import Changes
 from gpu_setup.changes.completeness import check_complete
 from gpu_setup.engines.base import ExactRequirement, ResolvedPackage
@@ -67,9 +66,7 @@ def _hashes_of(own: BuildPackage, asked: Requirements) -> tuple[str, ...]:
     return asked.hashes_for(own.name, own.version) or tuple(filter(None, [locked]))
 
 
-def diff(
-    resolution: Resolution, current: Assessment, inventory: Inventory, request: Request, compilers: Compilers
-) -> Changes:
+def diff(resolution: Resolution, current: Assessment, inventory: Inventory, request: Request) -> Changes:
     asked = request.requirements
     check_complete(resolution, asked, inventory.environment.import_paths)
     obsolete: frozenset[str] = frozenset()
@@ -86,10 +83,11 @@ def diff(
         direct=_by_path_or_url(resolution, asked),
         fallback_index=fallback_index(resolution.source),
         source_builds=tuple(
-            source_build(source, resolution.fit, resolution.constraints.selection.gpus, asked, compilers)
+            source_build(source, resolution.fit, resolution.constraints.selection.gpus, asked, resolution.toolkit)
             for source in resolution.source_packages.values()
         ),
-        remove=resolution.displaced,
+        toolkit=resolution.toolkit,
+        remove=resolution.displaced | ({TOOLKIT_PROJECT} if resolution.toolkit.drops_kept else set()),
         obsolete=obsolete,
         loaded=current.inputs.survey.loaded_runtimes if obsolete and current.inputs.survey else frozenset(),
         hooks={project: source for project, source in hooks.items() if source},

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
+from gpu_setup.building.toolkits.choice import kept_version
 from gpu_setup.cache.store import Store
-from gpu_setup.catalog.packages import name_of
+from gpu_setup.catalog.packages import TOOLKIT_PROJECT, name_of
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.model.errors import NetworkError
 from gpu_setup.model.report import ChangeKind, PackageChange
@@ -23,6 +24,8 @@ _AT_ONCE = 16
 class Preview:
     changes: tuple[PackageChange, ...] = ()
     download_bytes: int | None = None
+    toolkit_bytes: int = 0
+    """The part of that which is for a toolkit."""
 
 
 def _kind(old: str | None, new: str | None) -> ChangeKind:
@@ -75,11 +78,15 @@ def of(resolution: Resolution, inputs: ResolverInput, store: Store) -> Preview:
     installed = {name: package.version for name, package in inventory.by_name.items()} if inventory else {}
     of_wheels = {name: str(link.version) for name, link in resolution.files.items() if link.is_wheel}
     arriving = {name: version or of_wheels.get(name) for name, version in resolution.versions.items()}
+    if resolution.toolkit.to_keep:
+        arriving[TOOLKIT_PROJECT] = kept_version(resolution.toolkit.to_keep, resolution.build)
+    removed = _removed(resolution, inputs, store) | ({TOOLKIT_PROJECT} if resolution.toolkit.drops_kept else set())
     changes = [
         PackageChange(name, _kind(installed.get(name), version), installed.get(name), version)
         for name, version in arriving.items()
         if name not in resolution.reused
     ]
-    changes += [PackageChange(name, "remove", installed[name], None) for name in _removed(resolution, inputs, store)]
+    changes += [PackageChange(name, "remove", installed[name], None) for name in removed]
     changes.sort(key=lambda change: (change.name != "torch", change.name))
-    return Preview(tuple(changes), _download_bytes(resolution, store))
+    of_toolkit = sum(parallel(store.bytes_to_fetch, resolution.toolkit.files))
+    return Preview(tuple(changes), _download_bytes(resolution, store) + of_toolkit, of_toolkit)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-from gpu_setup.building.compilers import Compilers
-from gpu_setup.building.obstacles import obstacles
 from gpu_setup.changes import broken_requirements
 from gpu_setup.doctor import stack
 from gpu_setup.environment.inventory import Inventory
@@ -11,6 +9,7 @@ from gpu_setup.inputs.request import Request
 from gpu_setup.model import Finding
 from gpu_setup.model.errors import InstallError, ResolutionError
 from gpu_setup.model.fix import command
+from gpu_setup.resolve import namesakes
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.text import series
 
@@ -34,16 +33,12 @@ def check_strict(resolution: Resolution, request: Request) -> None:
         named = request.requirements.other_names
         concerned = [c for c in resolution.conflicts if resolution.concerns(c.package.name, named)]
         refuse_warnings(stack.incurable(conflict, resolution.build) for conflict in concerned)
+        refuse_warnings(namesakes.findings(resolution, request.requirements))
 
 
-def source_build_obstacles(resolution: Resolution, compilers: Compilers) -> list[Finding]:
-    sources, machine = resolution.source_packages.values(), resolution.target.machine
-    return list(obstacles(sources, resolution.build, resolution.conflicts, machine, compilers))
-
-
-def _check_buildable(resolution: Resolution, compilers: Compilers, request: Request) -> list[Finding]:
+def _check_buildable(resolution: Resolution, request: Request) -> list[Finding]:
     """Before anything is downloaded. Returns the warnings."""
-    found = source_build_obstacles(resolution, compilers)
+    found = list(resolution.toolkit.findings)
     for obstacle in found:
         if obstacle.severity == "error":
             raise InstallError(obstacle.code, obstacle.message, obstacle.fix)
@@ -60,10 +55,8 @@ def check_other_packages(resolution: Resolution, inventory: Inventory, request: 
     return warnings
 
 
-def check_resolution(
-    resolution: Resolution, inventory: Inventory, request: Request, compilers: Compilers
-) -> list[Finding]:
+def check_resolution(resolution: Resolution, inventory: Inventory, request: Request) -> list[Finding]:
     """All of the above, for an install. Returns the warnings."""
     check_gpu_requirement(resolution, request)
     check_strict(resolution, request)
-    return [*_check_buildable(resolution, compilers, request), *check_other_packages(resolution, inventory, request)]
+    return [*_check_buildable(resolution, request), *check_other_packages(resolution, inventory, request)]

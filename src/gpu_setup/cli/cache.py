@@ -67,6 +67,8 @@ def _line(group: Sequence[Entry]) -> str:
     subject = " ".join(first.name.split("-")[:2]) if first.name.endswith(".whl") else first.name
     if first.kind == "wheel":
         subject += ", packed"
+    elif first.kind == "toolkit":
+        subject += " toolkit"
     days = int(time.time() - max(entry.last_used for entry in group)) // 86400
     use = f"last used {days} day{'s' if days > 1 else ''} ago" if days > 0 else "used today"
     if any(entry.is_in_use for entry in group):
@@ -111,17 +113,16 @@ def _say_removed(output: Output, size: int, freed: int) -> None:
 
 
 @command.command("prune")
+@flags.option("--unused", help="Also what was used more recently.")
 @flags.reporting
-def prune(output: Output) -> None:
+def prune(output: Output, *, unused: bool) -> None:
     """Remove what no environment has and nothing has used for 30 days."""
     with _alone(output):
-        removed, stuck = upkeep.prune(default_folder())
+        removed, stuck = upkeep.prune(default_folder(), however_recent=unused)
     _say_removed(output, _size(removed), _unshared(removed))
     if not (removed or stuck or output.quiet):
-        output.line(
-            "",
-            f"All is in an environment, or was used within {upkeep.UNUSED_DAYS} days. See `gpu-setup cache clear`.",
-        )
+        recent = f", or was used within {upkeep.UNUSED_DAYS} days. See `gpu-setup cache prune --unused`"
+        output.line("", f"All is in an environment{'' if unused else recent}.")
     if stuck and not output.quiet:
         output.line("Left", f"{text.size(_size(stuck))} that another user owns, or a running program holds")
     removed_json = [_as_json(group) for group in _grouped(removed)]

@@ -132,6 +132,12 @@ sources = _together(
     option(
         "-f", "--find-links", metavar="DIR", many=True, help="A folder of wheels, such as a bundle from `download`."
     ),
+    option(
+        "--wheels-from",
+        metavar="NAME",
+        many=True,
+        help="Allow ready wheels from astral, mjun0812, woct0rdho, or an address.",
+    ),
     option("-i", "--index-url", metavar="URL", help="The index. That of a PyTorch flavour means --backend."),
     option("--extra-index-url", metavar="URL", many=True, help="A further index."),
     option("--no-index", help="Ask no index for the packages beside torch's build."),

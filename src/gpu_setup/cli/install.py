@@ -49,6 +49,9 @@ def _with_venv_settled(values: dict[str, Any], output: Output) -> dict[str, Any]
 @flags.option("--dry-run", help="Say what would be done. With --offline, answer from the catalog alone.")
 @flags.option("-U", "--upgrade", help="Move the packages named to the newest that fit; torch, if none is named.")
 @flags.option("--reinstall", help="Install torch again although it looks right.")
+@flags.option(
+    "--toolkit", help="Keep a CUDA or ROCm compiler in the environment, for packages that compile at run time."
+)
 @flags.option("--no-verify", help="Do not compute with the result.")
 @flags.option("--require-gpu", help="Fail unless torch ends up on a GPU of this machine.")
 @flags.option("--no-pin", help="Let a later `pip install` swap torch; lifts an earlier pin.")

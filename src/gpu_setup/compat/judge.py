@@ -12,7 +12,7 @@ from gpu_setup.binaries import sonames
 from gpu_setup.binaries.library import Library, group_of
 from gpu_setup.catalog import stack
 from gpu_setup.catalog.stack import Releases
-from gpu_setup.compat import kernels, libraries
+from gpu_setup.compat import kernels, labels, libraries
 from gpu_setup.compat.model import Conflict, ConflictKind, GpuPackage, Surroundings
 from gpu_setup.hardware import nvidia
 from gpu_setup.model import Backend
@@ -29,7 +29,8 @@ def _gravity(conflict: Conflict) -> int:
 
 
 def _facts(package: GpuPackage, around: Surroundings) -> list[Releases]:
-    return stack.facts(package.name, package.version, around.build.platform)
+    found = stack.facts(package.name, package.version, around.build.platform)
+    return [facts for facts in found if around.backend in (facts.backends or [around.backend])]
 
 
 def _backends_of(library: Library) -> set[Backend]:
@@ -138,7 +139,8 @@ def _of_releases(package: GpuPackage, facts: Releases, around: Surroundings) -> 
             evidence = f"it has {facts.file_for_cuda}{', '.join(sorted(set(offered)))}"
             yield Conflict(package, "cuda-minor", "{}.{}".format(*build.toolkit), evidence)
     symbols_have_told = package.symbols and around.symbols.names and not around.symbols.is_stable_only
-    if not symbols_have_told and not SpecifierSet(facts.torch).contains(build.version, prereleases=True):
+    is_vouched_for = symbols_have_told or labels.names_this_torch(package.version, build)
+    if not is_vouched_for and not SpecifierSet(facts.torch).contains(build.version, prereleases=True):
         yield Conflict(package, "torch-release", facts.torch)
     for gpu in around.constraints.selection.gpus:
         if gpu.vendor == "nvidia" and gpu.arch and numbers(gpu.arch) < numbers(facts.gpu):
@@ -154,14 +156,12 @@ def _of_table(package: GpuPackage, around: Surroundings) -> Iterator[Conflict]:
 
 
 def _of_origin(package: GpuPackage, around: Surroundings) -> Iterator[Conflict]:
-    """What it was, or would be, compiled with."""
+    """What it was compiled with."""
     build = around.build
     if package.built_for and numbers(package.built_for) != numbers(build.version)[:2]:
         yield Conflict(package, "torch-release", f"=={package.built_for}.*")
     if build.backend != "cuda":
         return
-    if package.nvcc and package.nvcc != build.toolkit[0]:
-        yield Conflict(package, "nvcc-major", str(package.nvcc))
     named = re.search(r"\+.*cu\.?(1\d)", package.version)
     if named and "torch" in package.requires and int(named[1]) != build.toolkit[0]:
         yield Conflict(package, "cuda-major", named[1], f"its version is {package.version}")

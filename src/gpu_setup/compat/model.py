@@ -23,8 +23,6 @@ class GpuPackage:
     """Whether it is yet to be compiled."""
     built_for: str = ""
     """The minor release of torch that it works with now, if it uses the C++ interface, which changes with each."""
-    nvcc: int | None = None
-    """The CUDA major of the compiler that it would be built with."""
 
     @property
     def entry(self) -> Entry:
@@ -65,7 +63,6 @@ ConflictKind = Literal[
     "gpu-too-old",
     "torch-release",
     "cuda-major",
-    "nvcc-major",
     "rocm-major",
     "driver-too-old",
     "ptx-too-new",

@@ -38,4 +38,7 @@ def needed(packages: Iterable[GpuPackage], around: Surroundings, of_build: Colle
         options = [[[name for name in lib.needs if _added(name, around, of_build)] for lib in libs] for libs in usable]
         if names := sorted({name for alternatives in options for name in min(alternatives, key=len, default=[])}):
             found[_module(package)] = names
+        elif package.is_source and package.entry.builds_for_gpu:
+            # It does not import torch, and a fetched toolkit is not on the loader's path.
+            found[_module(package)] = [f"lib{name}.so.{around.build.toolkit[0]}" for name in ("cudart", "cublas")]
     return dict(sorted(found.items()))

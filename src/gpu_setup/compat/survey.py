@@ -11,7 +11,7 @@ from gpu_setup.binaries import sonames
 from gpu_setup.binaries.library import is_stable
 from gpu_setup.binaries.torch_symbols import TorchSymbols
 from gpu_setup.catalog import stack
-from gpu_setup.catalog.packages import COMPANIONS, is_part_of_torch, name_of
+from gpu_setup.catalog.packages import COMPANIONS, GENERATED_PROJECTS, is_part_of_torch, name_of
 from gpu_setup.compat import judge
 from gpu_setup.compat.model import Conflict, GpuPackage, Surroundings
 from gpu_setup.environment import compiled
@@ -58,7 +58,7 @@ class Survey:
         return GpuPackage(package.name, package.version, self._contents(package), frozenset(requires))
 
     def _bears_on_gpu(self, package: Distribution) -> bool:
-        if is_part_of_torch(package.name) or package.name in self.foreign_runtimes:
+        if is_part_of_torch(package.name) or package.name in (*self.foreign_runtimes, *GENERATED_PROJECTS):
             return False
         if stack.is_known(package.name) or "cu1" in package.version or self._contents(package).libraries:
             return True

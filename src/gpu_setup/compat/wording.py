@@ -10,7 +10,6 @@ NEEDS: dict[ConflictKind, str] = {
     "gpu-too-old": "needs a card of compute capability {detail} or higher",
     "torch-release": "needs torch{detail}",
     "cuda-major": "needs CUDA {detail}",
-    "nvcc-major": "must be compiled, and this machine's nvcc is of CUDA {detail}",
     "rocm-major": "needs ROCm {detail}",
     "driver-too-old": "needs NVIDIA driver {detail} or later",
     "ptx-too-new": "has GPU code for this card that only NVIDIA driver {detail} or later can compile",
@@ -41,7 +40,7 @@ def compromise(made: Compromise, build: Build) -> str:
     """`build` is the one that was chosen in the end."""
     name = made.conflict.package.entry.label or made.name
     if made.conflict.kind == "no-ready-wheel":
-        return f"{name} holds torch back from {made.beside.name}, for which its makers have no ready wheel."
+        return f"{name} holds torch back from {made.beside.name}, for which it has no ready wheel."
     if made.version is None:
         return f"{conflict(made.conflict)}, which rules out torch {made.beside.name}."
     line = f"{name} {made.version} is the newest that fits: {made.conflict.package.version} {need(made.conflict)}."

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
+from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.cures.finder import Cure, Finder
 from gpu_setup.cures.releases import History
@@ -19,6 +20,8 @@ from gpu_setup.imports.trial import Imports
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.model.errors import GpuSetupError
 from gpu_setup.model.limit import Limit
+from gpu_setup.selection.constraints import Pin
+from gpu_setup.selection.rank import broken_pin
 
 
 class Trial(Protocol):
@@ -73,10 +76,10 @@ class Search(Generic[T]):
         if (again := self.latest.imports.failure_of(origin.statement)) and not again.is_of_system:
             return again
         failing = {failure.package for failure in self.best.imports.failures if failure.statement.is_main}
-        known = {failure.statement for failure in self.best.imports.failures}
+        earlier = {failure.statement for failure in self.best.imports.failures}
         for failure in self._open_failures(self.latest):
             was_hidden = failure.package in failing and not failure.statement.is_main
-            if failure.statement not in known and not was_hidden:
+            if failure.statement not in earlier and not was_hidden:
                 return failure
         return None
 
@@ -131,10 +134,15 @@ class Search(Generic[T]):
 
     def _pin_against(self, limit: Limit, error: GpuSetupError) -> str:
         """The user's requirement that leaves the limit no room. One on torch also settles its companions."""
-        names = TORCH_AND_COMPANIONS if limit.name in TORCH_AND_COMPANIONS else (limit.name,)
-        pins = (f"{name}{self._asked.specifier(name)}" for name in names if self._asked.specifier(name))
-        is_ours = self._asked.lifted is not None and limit.name in TORCH_AND_COMPANIONS
-        return next(pins, "") if error.code in ("pin-conflict", "requirements-conflict") and not is_ours else ""
+        if error.code not in ("pin-conflict", "requirements-conflict"):
+            return ""
+        if limit.name not in TORCH_AND_COMPANIONS:
+            return f"{limit.name}{wanted}" if (wanted := self._asked.specifier(limit.name)) else ""
+        needed = [Pin(limit.name, limit.parsed.specifier, limit.holder)]
+        every = known.every_build(self._before.environment.python.platform)
+        curing = [build for build in every if not broken_pin(build, needed)]
+        pins = (pin for pin in self._asked.pins if all(broken_pin(build, [pin]) for build in curing))
+        return next((f"{pin.project}{pin.specifier}" for pin in pins), "") if self._asked.lifted is None else ""
 
     def finish(self) -> T:
         """The best trial. The last one counts, if the bound has ended the search just as its chain succeeded."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.model import Finding, Vendor
+from gpu_setup.model.fix import command
 from gpu_setup.selection import remedies
 from gpu_setup.text import series
 
@@ -58,9 +59,10 @@ def headers(facts: Facts) -> Iterator[Finding]:
         if folder:
             yield Finding("headers-found", "info", f"{name} headers for compiling extensions are in {folder}.")
         else:
-            kit = "the CUDA Toolkit of torch's major version" if backend == "cuda" else "ROCm's HIP SDK (rocm[devel])"
-            message = f"No {name} headers are installed. Wheels do not need them; compiling an extension does."
-            yield Finding("headers-missing", "info", message, fix=f"Only for that, install {kit}.")
+            message = f"The system has no {name} headers. Wheels do not need them, and `install` fetches its own."
+            yield Finding(
+                "headers-missing", "info", message, fix="To compile by hand: " + command("install", "--toolkit")
+            )
 
 
 CHECKS = (opencl, libraries, headers)

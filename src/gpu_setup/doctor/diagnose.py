@@ -122,7 +122,7 @@ def diagnose(facts: Facts) -> tuple[Finding, ...]:
 
 def diagnose_after_install(facts: Facts) -> tuple[Finding, ...]:
     """torch's own packages are taken to be right."""
-    return _diagnose(facts, [packages.shadowed], [stack.packages, stack.triton, *import_findings.CHECKS])
+    return _diagnose(facts, [packages.shadowed], [stack.packages, stack.triton, stack.toolkit, *import_findings.CHECKS])
 
 
 def obstacle_to_trying(constraints: BuildConstraints) -> Finding | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of
 from gpu_setup.compat.survey import Survey
-from gpu_setup.doctor import gather, running
+from gpu_setup.doctor import gather, running, toolchain
 from gpu_setup.doctor.diagnose import can_try_gpus, diagnose, softened
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.doctor.second_opinion import constraints_beside
@@ -42,6 +42,12 @@ def facts_of_environment(target: Target, survey: Survey) -> Facts:
         if as_installed.selection.gpus:
             constraints = as_installed
     return Facts(constraints, gather.installed(survey, constraints))
+
+
+def with_toolchain(facts: Facts, survey: Survey, host: Host) -> Facts:
+    lack = toolchain.lack_at_run_time(survey, facts.constraints, host)
+    installed = facts.installed and replace(facts.installed, lacks_toolkit=lack)
+    return replace(facts, installed=installed, toolchain=toolchain.probe(host))
 
 
 def job_for(facts: Facts, inventory: Inventory) -> Job:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gpu_setup.catalog import known
 from gpu_setup.compat.model import Conflict
-from gpu_setup.doctor.toolchain import Toolchain
+from gpu_setup.doctor.toolchain import Toolchain, ToolkitLack
 from gpu_setup.environment.mismatches import MovedRuntime
 from gpu_setup.environment.state import State
 from gpu_setup.imports.failure import ImportFailure
@@ -50,6 +50,7 @@ class Installed:
     removed_triton: str | None = None
     unknown_to_triton: tuple[str, ...] = ()
     """The labels of the cards that its assembler refuses."""
+    lacks_toolkit: ToolkitLack | None = None
     dead_pin: str | None = None
     """The address of a version 1 pin that is not this environment's."""
     has_hook: bool = False

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpu_setup import text
-from gpu_setup.catalog import stack
+from gpu_setup.catalog import publishers, stack
 from gpu_setup.compat import wording
 from gpu_setup.compat.model import Conflict, ConflictKind
 from gpu_setup.doctor.facts import Facts, Installed
@@ -45,8 +45,8 @@ def _way_out(conflict: Conflict, build: Build) -> str:
     for maker in entry.makers if conflict.kind == "other-backend" else ():
         if build.backend in maker.backends and "{" not in maker.url:
             fix += f". Its makers' builds for this GPU are at {maker.url}, and need a torch or Python of their own"
-    if entry.elsewhere and build.backend == "cuda" and conflict.kind not in _OF_THE_GPU:
-        fix += f". A third party has wheels at {entry.elsewhere.format(flavour=build.flavour)}"
+    if conflict.kind not in _OF_THE_GPU and (offer := publishers.offer(name, build)):
+        fix += f"\n{offer}"
     return fix
 
 
@@ -174,6 +174,16 @@ def triton(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield Finding("compile-unavailable", "warning", message, fix=remedies.newer_ptxas())
 
 
+def toolkit(facts: Facts, found: Installed) -> Iterator[Finding]:
+    if lack := found.lacks_toolkit:
+        verb = "compiles its" if len(lack.packages) == 1 else "compile their"
+        message = f"{text.series(lack.packages)} {verb} GPU code at run time, and {lack.problem}."
+        fix = command("install", "--toolkit")
+        if lack.variable:
+            fix = remedies.unset(facts.machine, lack.variable) + "\nAnd then, if this is still said: " + fix
+        yield Finding("toolkit-missing", "warning", message, lack.evidence, fix, fixable=not lack.variable)
+
+
 def features(facts: Facts, found: Installed) -> Iterator[Finding]:
     for check in facts.verification.features if facts.verification else ():
         if check.status != "ok":
@@ -183,4 +193,4 @@ def features(facts: Facts, found: Installed) -> Iterator[Finding]:
             yield Finding("feature-failed", "error", message, check.detail, fix)
 
 
-CHECKS = (packages, rivals, compiling, triton, features)
+CHECKS = (packages, rivals, compiling, triton, toolkit, features)

@@ -1,11 +1,20 @@
 """What a machine offers beyond torch: OpenCL, and what compiling needs."""
 
 import re
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from gpu_setup.building import source_builds
 from gpu_setup.building.compilers import Compilers
+from gpu_setup.building.toolkits import installed, nvidia
+from gpu_setup.building.toolkits.probe import fault_of
+from gpu_setup.building.toolkits.toolkit import HOME_VARIABLES, PROGRAMS
+from gpu_setup.catalog import stack
+from gpu_setup.compat.survey import Survey
 from gpu_setup.machine.host import Host
 from gpu_setup.machine.tools import Tools
+from gpu_setup.selection.constraints import BuildConstraints
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,43 @@ class Toolchain:
     hip_headers: str | None = None
     has_c_compiler: bool = True
     has_cxx_compiler: bool = True
+
+
+@dataclass(frozen=True)
+class ToolkitLack:
+    packages: tuple[str, ...]
+    """Those that compile at run time."""
+    problem: str
+    evidence: str = ""
+    variable: str = ""
+    """The user's, if it would beat a toolkit in the environment."""
+
+
+def _compiling_at_run_time(survey: Survey) -> tuple[str, ...]:
+    names = [name for name in survey.inventory.by_name if stack.entry(name).compiles_at_run_time]
+    unready = (name for name in names if stack.entry(name).precompiled_in not in survey.inventory.by_name)
+    return tuple(name for name in sorted(unready) if not survey.packages[name].links_torch)
+
+
+def lack_at_run_time(survey: Survey, constraints: BuildConstraints, host: Host) -> ToolkitLack | None:
+    inventory, build = survey.inventory, survey.inventory.build
+    if build is None or build.backend not in PROGRAMS or not (names := _compiling_at_run_time(survey)):
+        return None
+    variable = HOME_VARIABLES[build.backend][0]
+    lack = ToolkitLack(
+        names, f"there is no {PROGRAMS[build.backend]}", variable=variable if host.variables.get(variable) else ""
+    )
+    toolkit = installed.at_run_time(build, inventory, host)
+    if toolkit is None:
+        return lack
+    if installed.is_of_other_major(toolkit, build):
+        return replace(lack, problem=f"the {toolkit.label} in {toolkit.home} does not suit torch {build.name}")
+    if toolkit == installed.kept(inventory, build.backend):  # its hook names the host compiler
+        toolkit = nvidia.with_host_compiler(toolkit, Compilers(host))
+    targets = source_builds.capabilities(build, constraints.selection.gpus) if build.backend == "cuda" else []
+    with tempfile.TemporaryDirectory() as work:
+        fault = fault_of(toolkit, targets[-1:], host.variables, Path(work))
+    return replace(lack, problem=f"the toolkit in {toolkit.home} fails a test", evidence=fault) if fault else None
 
 
 def parse_clinfo(text: str) -> tuple[OpenClPlatform, ...]:

@@ -1,5 +1,6 @@
 """What gpu-setup needs of uv or pip."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,15 +89,27 @@ class SourceBuildSetting:
     """Is told the end of the build's output every few seconds."""
 
 
-class SourceBuildFailure(InstallError):
-    """The engine could not build a source package."""
+LACKS_PKG_RESOURCES = r"No module named .pkg_resources"
+WITH_PKG_RESOURCES = "setuptools<81"
+_LONGEST_READ = 16 << 20
 
-    def __init__(self, error: InstallError, subject: str, *, lacks_torch: bool) -> None:
-        message = f"{error.message} It could not build {subject} from source." if subject else error.message
-        super().__init__(error.code, message, error.fix, error.evidence)
+
+class SourceBuildFailure(InstallError):
+    """The engine could not build a source package. building/failure.py has the words for the user."""
+
+    def __init__(self, engine: str, subject: str, evidence: str, log: Path) -> None:
+        message = f"{engine} could not build {subject or 'a package'} from source."
+        super().__init__("build-failed", message, "", evidence)
         self.subject = subject
         """The requirement, path or URL, as the engine names it; empty if it does not."""
-        self.lacks_torch = lacks_torch
+        self.log = log
+        """All that the engine printed, in its scratch folder."""
+        with open(log, encoding="utf-8", errors="replace") as file:
+            self.output = file.read(_LONGEST_READ)
+        self.lacks_torch = bool(re.search(r"No module named .torch|torch==0\b", self.output))
+        self.is_against_torch = False
+        self.advice: list[str] = []
+        """What those who pass it on know of a way out."""
 
 
 class UntrustedCertificate(NetworkError):
@@ -113,7 +126,7 @@ class UnreadableReport(InstallError):
 
 def is_unexplained(failure: GpuSetupError) -> bool:
     """Whether it is of no kind that we know, as when a file in the engine's cache is damaged."""
-    return failure.code == "engine-failed" and not isinstance(failure, SourceBuildFailure)
+    return failure.code == "engine-failed"
 
 
 class Engine(Protocol):

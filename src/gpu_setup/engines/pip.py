@@ -34,6 +34,7 @@ from gpu_setup.system import files, process
 from gpu_setup.text import numbers
 
 _OLDEST = (22, 2)  # the first with --dry-run and --report
+_WITH_BUILD_CONSTRAINTS = (25, 3)
 _INSTALLED = "import pip; print(pip.__path__[0])"
 _BUNDLED = "import ensurepip, glob; print(glob.glob(ensurepip.__path__[0] + '/_bundled/pip-*.whl')[0] + '/pip')"
 
@@ -87,14 +88,18 @@ class Pip:
             yield os.path.dirname(ours.origin)
         yield self._output_of("-c", _BUNDLED)
 
-    @cached_property
+    @property
     def _pip(self) -> list[str]:
+        return self._command_and_version[0]
+
+    @cached_property
+    def _command_and_version(self) -> tuple[list[str], tuple[int, ...]]:
         python = str(self._runner.environment.executable)
         for folder in filter(None, self._copies()):
             runner_script = os.path.join(folder, "__pip-runner__.py")
             entry = runner_script if os.path.exists(runner_script) else folder
-            if numbers(self._output_of(entry, "--version").removeprefix("pip ")) >= _OLDEST:
-                return child.command(python, entry, "--disable-pip-version-check", "--no-input")
+            if (version := numbers(self._output_of(entry, "--version").removeprefix("pip "))) >= _OLDEST:
+                return child.command(python, entry, "--disable-pip-version-check", "--no-input"), version
         fix = "Leave out --installer pip, or install pip 22.2 or later in the environment."
         raise InstallError("engine-missing", f"No recent pip runs on {python}.", fix)
 
@@ -106,6 +111,12 @@ class Pip:
             "PIP_FIND_LINKS": [*sources.find_links] or [empty_folder],
             "PIP_CONSTRAINT": [self._runner.write([])],  # the user's are merged into ours
         }
+        if sources.build_constraints:
+            # Before it had that setting, pip passed its constraints on to build environments.
+            has_own = self._command_and_version[1] >= _WITH_BUILD_CONSTRAINTS
+            lists["PIP_BUILD_CONSTRAINT" if has_own else "PIP_CONSTRAINT"] = [
+                self._runner.write(sources.build_constraints)
+            ]
         variables = self._runner.variables() | {"PIP_REQUIRE_HASHES": "0", "PIP_USER": "0"}
         for name, locations in lists.items():
             variables[name] = " ".join(map(as_url, locations))  # pip splits these at spaces
@@ -134,7 +145,7 @@ class Pip:
         words += ["--src", str(files.private_folder(self.work))]  # even a dry run checks an editable repository out
         variables = self._variables(sources) | {"PIP_BREAK_SYSTEM_PACKAGES": "1"}
         if "build-constraint" not in sources.pip_only:  # pip has had this setting since 25.3
-            variables["PIP_BUILD_CONSTRAINT"] = as_url(self._runner.write([NO_TORCH]))
+            variables["PIP_BUILD_CONSTRAINT"] = as_url(self._runner.write([NO_TORCH, *sources.build_constraints]))
         self._runner.run([*self._pip, "install", *words, *_source_flags(sources)], variables, "resolving")
         entries = json.loads(Path(report).read_text("utf-8"))["install"]
         return {canonicalize_name(entry["metadata"]["name"]): _reported_package(entry) for entry in entries}

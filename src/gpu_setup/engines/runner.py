@@ -1,6 +1,7 @@
 """Runs an engine's commands, and turns their failures into our errors."""
 
 import re
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,6 @@ _BUILD = (
 )
 _NAMED_BY_UV = r"Failed to (?:download and )?build `([^`]+)`"
 _NAMED_BY_PIP = r"(?m)^\s*(?:Collecting|Processing|Obtaining|Using cached|Downloading) (\S+)"
-_LACKS_TORCH = r"No module named .torch|torch==0\b"
 NO_VERSION = "==0.0.0.dev0"
 """Asking for it makes an engine read a package's page, and fetch nothing."""
 NO_TORCH = "torch==0"
@@ -66,9 +66,10 @@ class Runner:
         """`doing` completes "uv failed while"."""
         if self.explanation:
             self.reporter.notice(self.explanation)
-        done = process.run(argv, TIME_LIMIT, variables, watch)
+        with tempfile.NamedTemporaryFile(dir=self.work, suffix=".log", buffering=0, delete=False) as log:
+            done = process.run(argv, TIME_LIMIT, variables, watch, log)
         if done.code != 0:
-            raise self._failure(done, doing)
+            raise self._failure(done, doing, Path(log.name))
         return done
 
     def output_of(self, argv: Sequence[str], variables: Mapping[str, str]) -> str:
@@ -77,10 +78,10 @@ class Runner:
 
     def failed(self, doing: str, evidence: str, kind: type[InstallError] = InstallError) -> InstallError:
         other = "pip" if self.name == "uv" else "uv"
-        fix = f"Act on its message, or try --installer {other}."
+        fix = f"If its message names no cause, try the other engine: add --installer {other}."
         return kind("engine-failed", f"{self.name} failed while {doing}.", fix, evidence)
 
-    def _failure(self, done: process.Completed, doing: str) -> GpuSetupError:
+    def _failure(self, done: process.Completed, doing: str, log: Path) -> GpuSetupError:
         output = done.text[-_LONGEST_OUTPUT:]
         evidence = text.excerpt(re.sub(_CHATTER, "", output), 14) or done.ending
         if re.search(_NO_SPACE, output):
@@ -99,11 +100,10 @@ class Runner:
         if re.search(_NETWORK, output):
             fix = "Check the network, the proxy and pip's index settings."
             return NetworkError("unreachable", f"{self.name} could not reach a package source.", fix, evidence)
-        if re.search(_BUILD, output):
+        if re.search(_BUILD, output) or doing == "building":
             # pip names each package as it comes to it, and stops at the one that fails.
             subjects = re.findall(_NAMED_BY_UV, output)[:1] or re.findall(_NAMED_BY_PIP, done.out)[-1:] or [""]
-            lacks_torch = bool(re.search(_LACKS_TORCH, output))
-            return SourceBuildFailure(self.failed(doing, evidence), subjects[0], lacks_torch=lacks_torch)
+            return SourceBuildFailure(self.name, subjects[0], evidence, log)
         if re.search(_CONFLICT, output):
             message, fix = "The requirements cannot all be met.", "Check their names, or loosen their versions."
             return ResolutionError("requirements-conflict", message, fix, evidence)

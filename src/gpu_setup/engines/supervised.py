@@ -1,11 +1,15 @@
 """The engine as the stages see it: pip takes over where uv cannot go on, and neither gets an index that it must not."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from gpu_setup.engines.base import (
+    LACKS_PKG_RESOURCES,
     PLAINLY,
+    WITH_PKG_RESOURCES,
     Engine,
     ExactRequirement,
     ResolvedPackage,
@@ -21,6 +25,7 @@ from gpu_setup.index.sources import Source, SourceSettings
 from gpu_setup.index.vendors import is_vendors
 from gpu_setup.model import EngineName
 from gpu_setup.model.errors import GpuSetupError, InstallError, ResolutionError
+from gpu_setup.model.progress import Reporter
 
 T = TypeVar("T")
 _PIP_MAY_DO_BETTER: dict[type[GpuSetupError], Reason] = {
@@ -49,9 +54,10 @@ def _may_lack_a_package(error: GpuSetupError) -> bool:
 
 
 class Supervised:
-    def __init__(self, choice: EngineChoice, make: Callable[[EngineChoice], Engine]) -> None:
+    def __init__(self, choice: EngineChoice, make: Callable[[EngineChoice], Engine], reporter: Reporter) -> None:
         self._choice, self._make, self._engine = choice, make, make(choice)
-        self.work = self._engine.work
+        self.work, self._reporter = self._engine.work, reporter
+        self._build_constraints: tuple[str, ...] = ()
 
     @property
     def name(self) -> EngineName:
@@ -74,6 +80,20 @@ class Supervised:
             raise
         return self._do(sources, action)
 
+    def _do_isolated(self, sources: SourceSettings, action: Callable[[Engine, SourceSettings], T]) -> T:
+        """For what may build in an environment of the engine's own, which gets the newest setuptools."""
+        try:
+            return self._do(replace(sources, build_constraints=self._build_constraints), action)
+        except SourceBuildFailure as failure:
+            if self._build_constraints or not re.search(LACKS_PKG_RESOURCES, failure.output):
+                raise
+            self._reporter.notice(
+                f"{failure.subject or 'A source package'} does not build as it is. Trying again with an older "
+                "setuptools, which still has pkg_resources."
+            )
+        self._build_constraints = (WITH_PKG_RESOURCES,)
+        return self._do_isolated(sources, action)
+
     def resolve(
         self, requirements: Sequence[str], constraints: Sequence[str], sources: SourceSettings, how: Resolving = PLAINLY
     ) -> dict[str, ResolvedPackage]:
@@ -82,16 +102,16 @@ class Supervised:
                 raise allowed.stop
             return engine.resolve(requirements, constraints, allowed, how)
 
-        return self._do(sources, resolve)
+        return self._do_isolated(sources, resolve)
 
     def locate(self, versions: Mapping[str, str], sources: SourceSettings) -> dict[str, ResolvedPackage]:
-        return self._do(sources, lambda engine, allowed: engine.locate(versions, allowed))
+        return self._do_isolated(sources, lambda engine, allowed: engine.locate(versions, allowed))
 
     def can_read(self, source: Source, project: str, sources: SourceSettings) -> bool:
         return self._engine.can_read(source, project, sources)
 
     def install(self, requirements: Sequence[ExactRequirement], prefix: Path, sources: SourceSettings) -> None:
-        self._do(sources, lambda engine, allowed: engine.install(requirements, prefix, allowed))
+        self._do_isolated(sources, lambda engine, allowed: engine.install(requirements, prefix, allowed))
 
     def build(
         self, source: ExactRequirement, prefix: Path, sources: SourceSettings, setting: SourceBuildSetting
@@ -99,4 +119,4 @@ class Supervised:
         self._do(sources, lambda engine, allowed: engine.build(source, prefix, allowed, setting))
 
     def build_wheel(self, sdist: Path, into: Path, sources: SourceSettings) -> None:
-        self._do(sources, lambda engine, allowed: engine.build_wheel(sdist, into, allowed))
+        self._do_isolated(sources, lambda engine, allowed: engine.build_wheel(sdist, into, allowed))

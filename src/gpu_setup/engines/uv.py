@@ -217,12 +217,17 @@ class Uv:
             variables.pop("SSL_CERT_FILE", None)
         if sources.access.timeout:
             variables.setdefault("UV_HTTP_TIMEOUT", str(max(1, round(sources.access.timeout))))
-        return variables | _access_variables(sources.access)
+        return variables | _access_variables(sources.access) | self._build_constraints(sources)
+
+    def _build_constraints(self, sources: SourceSettings) -> dict[str, str]:
+        if not sources.build_constraints:
+            return {}
+        users = self._runner.environment.variables.get("UV_BUILD_CONSTRAINT", "").split()
+        ours = Path(self._runner.write(sources.build_constraints)).as_uri()
+        return {"UV_BUILD_CONSTRAINT": " ".join([*users, ours])}
 
     def _for_resolving(self, sources: SourceSettings) -> dict[str, str]:
-        variables = self._variables(sources)
-        limits = [*variables.get("UV_BUILD_CONSTRAINT", "").split(), Path(self._runner.write([NO_TORCH])).as_uri()]
-        return variables | {"UV_BUILD_CONSTRAINT": " ".join(limits)}
+        return self._variables(replace(sources, build_constraints=(*sources.build_constraints, NO_TORCH)))
 
     def resolve(
         self, requirements: Sequence[str], constraints: Sequence[str], sources: SourceSettings, how: Resolving = PLAINLY

@@ -17,7 +17,9 @@ _LACKS = (
     re.compile(r"(?<!initialized )module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
     re.compile(r"No module named '(?P<module>[\w.]+)'(?P<name>)"),
 )
-_NOT_FOUND = re.compile(r"([\w+.-]+): cannot open shared object|Library not loaded: \S*?([\w+.-]+\.dylib)")
+_NOT_FOUND = re.compile(
+    r"([\w+.-]+): cannot open shared object|Library not loaded: \S*?([\w+.-]+\.dylib)|^(lib[\w+.-]+) not found$", re.M
+)
 _OF_LOADING = re.compile(r"(?i)cannot open shared object|(could not|cannot|failed to|unable to) load")
 _NEEDS_GPU = re.compile(
     r"(?i)libcuda\.so|libnvidia-|libnvcuvid|nvcuda\.dll|no NVIDIA driver|not compiled with \w+ enabled|NVMLError"
@@ -127,7 +129,7 @@ def _missing(chain: Sequence[Raised], package: str, owners: Owners) -> Iterator[
 def _libraries(outcome: Outcome) -> tuple[str, ...]:
     """A message may list every library that could be at fault. The loader's own answers then decide."""
     text = "\n".join(raised.message for raised in outcome.chain)
-    named = tuple(dict.fromkeys(linux or mac for linux, mac in _NOT_FOUND.findall(text)))
+    named = tuple(dict.fromkeys("".join(groups) for groups in _NOT_FOUND.findall(text)))
     if len(named) == 1 or not _OF_LOADING.search(text):
         return named
     return outcome.libraries or named[:1]

@@ -100,18 +100,17 @@ class Listings:
         return links_on(page, without_userinfo(listing.url), listing.mirror)
 
     def provide(self, source: Source, links: Callable[[], list[Link]]) -> None:
-        """Gives a flat source these files, in place of whatever lies at its address."""
+        """Gives a flat source these files, in place of whatever lies at its address. They are asked for once."""
         self._provided[source.url] = links
 
     def _read_once(self, listing: Source) -> list[Link]:
         """A failure is remembered too."""
-        if listing.url in self._provided:
-            return self._provided[listing.url]()
         key = (listing.url, listing.flat)
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._outcomes:
                 try:
-                    self._outcomes[key] = self._read(listing)
+                    provide = self._provided.get(listing.url)
+                    self._outcomes[key] = provide() if provide else self._read(listing)
                 except NetworkError as error:
                     self._outcomes[key] = error
         outcome = self._outcomes[key]

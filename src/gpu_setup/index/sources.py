@@ -28,6 +28,8 @@ class Source:
     """The address that stands for PyTorch's /whl."""
     is_default: bool = False
     """Whether it is the index that the user's pip asks when told nothing else."""
+    third_party: str = ""
+    """The name under which --wheels-from allows it."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class SourceSettings:
     lock: Locked | None = None
     config_settings: tuple[str, ...] = ()
     no_build_isolation: bool = False
+    build_constraints: tuple[str, ...] = ()
+    """For the engine's own build environments, besides the user's."""
     policies: tuple[tuple[Policy, str], ...] = ()
     """Options that both engines take, with their values."""
     pip_only: tuple[str, ...] = ()

@@ -54,6 +54,9 @@ def _invalid(path: Path, problem: str, fix: str) -> InputError:
 
 
 def _checked_value(path: Path, key: str, value: object) -> object:
+    if key == "wheels-from":
+        fix = "Remove it. Whoever trusts that publisher passes --wheels-from, or sets GPU_SETUP_WHEELS_FROM."
+        raise _invalid(path, "has 'wheels-from', which no project can decide for its users", fix)
     if key not in _KEYS:
         near = difflib.get_close_matches(key, _KEYS, n=1)
         fix = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(_KEYS)}; the GPU is each machine's own."

@@ -25,7 +25,7 @@ _VALUES = {
 """The pattern of each option that takes a word, and what to tell whoever misses it."""
 _LISTS = (
     *("packages", "requirements", "constraints", "gpu", "machine", "find_links", "editable", "extra", "group"),
-    *("only_binary", "no_binary", "config_settings", "extra_index_url", "trusted_host"),
+    *("only_binary", "no_binary", "config_settings", "extra_index_url", "trusted_host", "wheels_from"),
 )
 _SYSTEMS = {"linux": "linux", "win": "windows", "mac": "macos", "darwin": "macos", "osx": "macos"}
 
@@ -83,6 +83,9 @@ class Options:
     no_require_hashes: bool = False
     project: PathLike | None = None
     """The folder of a project, whose own files say what to install."""
+    toolkit: bool = False
+    wheels_from: Sequence[str] = ()
+    """The names or addresses of publishers whose ready wheels may be taken."""
 
     def _respell(self) -> None:
         for name in _LISTS:

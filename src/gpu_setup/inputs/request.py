@@ -8,8 +8,10 @@ from typing import Literal, cast
 
 from packaging.requirements import Requirement
 
-from gpu_setup.catalog import known
+from gpu_setup import text
+from gpu_setup.catalog import known, publishers
 from gpu_setup.catalog.packages import RESERVED_NAMES
+from gpu_setup.catalog.publishers import Publisher
 from gpu_setup.environment import state
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.index import bundle
@@ -24,7 +26,7 @@ from gpu_setup.inputs.requirement_line import RequirementLine
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.inputs.requirements_file import ParsedRequirements, local_source
 from gpu_setup.model import Channel, EngineName, Finding, Python
-from gpu_setup.model.errors import InputError
+from gpu_setup.model.errors import InputError, UsageError
 from gpu_setup.model.limit import Limit
 from gpu_setup.net.links import local_path
 from gpu_setup.selection.target import Target
@@ -65,6 +67,8 @@ class Request:
     mirror: str | None
     find_links: tuple[str, ...]
     """Those given as an option, which come before every index. `sources` has the configured ones too."""
+    publishers: tuple[Publisher, ...]
+    """Those whose ready wheels the user allows."""
     bundles: Mapping[Path, bundle.Manifest]
     channel: Channel
     installer: EngineName | None
@@ -78,6 +82,7 @@ class Request:
     require_gpu: bool
     pin: bool
     strict: bool
+    toolkit: bool
 
     @property
     def has_no_source(self) -> bool:
@@ -101,6 +106,17 @@ def _checked_find_links(location: str | os.PathLike[str]) -> str:
     if path and not path.exists():
         raise InputError("url-invalid", f"--find-links {path} does not exist.", "Check the path.")
     return url
+
+
+def _publisher(given: str) -> Publisher:
+    if found := publishers.named(given):
+        return found
+    if "://" not in given and not os.path.exists(os.path.expanduser(given)):
+        names = ", ".join(publisher.name for publisher in publishers.known())
+        fix = f"Give one of {names}; or the address of an index, a page of links or a folder."
+        raise UsageError("usage", f"--wheels-from {given[:200]} is neither a known publisher nor a folder.", fix)
+    url = settings.check_url(given, "--wheels-from")
+    return Publisher(text.without_secrets(url), url)
 
 
 def _read_bundles(find_links: tuple[str, ...], options: Options, python: Python) -> dict[Path, bundle.Manifest]:
@@ -171,8 +187,8 @@ def _through_mirror(line: RequirementLine, mirror: str | None, lock: Lock | None
     address = mirrored(line.location, mirror)
     if address == line.location and lock:
         raise ruled_out_by_mirror(str(lock.path), address)
-    text = line.text.replace(line.location, address)
-    return replace(line, text=text, requirement=Requirement(text) if line.requirement else None)
+    moved = line.text.replace(line.location, address)
+    return replace(line, text=moved, requirement=Requirement(moved) if line.requirement else None)
 
 
 def find_project(options: Options, target: Target) -> Project | None:
@@ -233,6 +249,7 @@ def read_request(options: Options, environment: Environment, target: Target) -> 
         sources=sources,
         mirror=mirror,
         find_links=find_links,
+        publishers=tuple(map(_publisher, dict.fromkeys(options.wheels_from))),
         bundles=bundles,
         channel=cast(Channel, options.channel),  # Options has checked both
         installer=cast(EngineName | None, options.installer),
@@ -242,4 +259,5 @@ def read_request(options: Options, environment: Environment, target: Target) -> 
         require_gpu=options.require_gpu,
         pin=not options.no_pin,
         strict=options.strict,
+        toolkit=options.toolkit,
     )

@@ -1,12 +1,13 @@
 """What must happen as Python starts, as small generated packages, so that uninstall and rollback cover them."""
 
+import csv
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpu_setup import child
-from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT
+from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT, TOOLKIT_PROJECT
 from gpu_setup.environment.distributions import record_hash
 from gpu_setup.hardware import amd
 from gpu_setup.model import Gpu
@@ -14,7 +15,11 @@ from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.fit import Fit
 from gpu_setup.system import files
 
-_SUMMARIES = {HOOK_PROJECT: "Variables for this GPU", PRELOAD_PROJECT: "Libraries for GPU packages"}
+_SUMMARIES = {
+    HOOK_PROJECT: "Variables for this GPU",
+    PRELOAD_PROJECT: "Libraries for GPU packages",
+    TOOLKIT_PROJECT: "A compiler for this GPU",
+}
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,11 @@ def preloading(libraries: Mapping[str, list[str]]) -> str:
     return _source("preload", LIBRARIES=dict(libraries)) if libraries else ""
 
 
+def finding_toolkit(home: str, home_variables: tuple[str, ...], host_compiler: Mapping[str, str]) -> str:
+    """The source of the hook that names a toolkit, whose `home` is relative to site-packages."""
+    return _source("toolkit", HOME=home, HOME_VARIABLES=home_variables, HOST_COMPILER=dict(host_compiler))
+
+
 def _module(project: str) -> str:
     return "_" + project.replace("-", "_")
 
@@ -94,9 +104,10 @@ def start_up_files(module: str, source: str) -> dict[str, str]:
     }
 
 
-def write(project: str, source: str, site: Path) -> None:
-    module, info = _module(project), f"{project.replace('-', '_')}-1.dist-info"
-    metadata = f"Metadata-Version: 2.1\nName: {project}\nVersion: 1\nSummary: {_SUMMARIES[project]}\n"
+def write(project: str, source: str, site: Path, version: str = "1", folder: Path | None = None) -> None:
+    """`folder` lies in `site` already, and belongs to the package too."""
+    module, info = _module(project), f"{project.replace('-', '_')}-{version}.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\nSummary: {_SUMMARIES[project]}\n"
     contents = {
         **start_up_files(module, source),
         f"{info}/METADATA": metadata,
@@ -104,8 +115,9 @@ def write(project: str, source: str, site: Path) -> None:
         f"{info}/INSTALLER": "gpu-setup\n",
     }
     (site / info).mkdir(parents=True)
-    record = ""
     for name, content in contents.items():
         (site / name).write_text(content, "utf-8")
-        record += f"{name},{record_hash(site / name)},{(site / name).stat().st_size}\n"
-    (site / info / "RECORD").write_text(f"{record}{info}/RECORD,,\n", "utf-8")
+    rows = [(name, record_hash(site / name), str((site / name).stat().st_size)) for name in contents]
+    rows += [(Path(path).relative_to(site).as_posix(), "", "") for path in (files.below(folder) if folder else ())]
+    with open(site / info / "RECORD", "w", encoding="utf-8", newline="") as record:
+        csv.writer(record, lineterminator="\n").writerows([*rows, (f"{info}/RECORD", "", "")])

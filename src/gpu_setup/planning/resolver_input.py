@@ -43,6 +43,8 @@ class ResolverInput:
     """The environment's packages; None where they play no part."""
     compromises: tuple[Compromise, ...] = ()
     adds_numpy: bool = False
+    has_publishers: bool = False
+    """Whether --wheels-from allows any."""
     emptied: Mapping[str, Distribution] = field(default_factory=dict)
     """Installed packages that the request needs, and whose files a power cut has left empty."""
 
@@ -83,7 +85,12 @@ def _adds_numpy(request: Request) -> bool:
 def for_empty_environment(request: Request, target: Target) -> ResolverInput:
     check_platform(target)
     return ResolverInput(
-        target, request.requirements, request.requirements.companions, request.mirror, adds_numpy=_adds_numpy(request)
+        target,
+        request.requirements,
+        request.requirements.companions,
+        request.mirror,
+        adds_numpy=_adds_numpy(request),
+        has_publishers=bool(request.publishers),
     )
 
 
@@ -131,4 +138,5 @@ def for_environment(request: Request, target: Target, inventory: Inventory, rest
         survey=Survey(inventory),
         emptied=damage.emptied_packages(inventory, _roots(request, inventory)),
         adds_numpy=_adds_numpy(request) and not (inventory.torch or inventory.torch_folder or restore),
+        has_publishers=bool(request.publishers),
     )

@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 
 from gpu_setup.binaries.metadata import Metadata
 from gpu_setup.building.source_builds import SourcePackage
+from gpu_setup.building.toolkits.toolkit import ToolkitChoice
 from gpu_setup.catalog import known
 from gpu_setup.compat.model import Compromise, Conflict
 from gpu_setup.engines.base import ResolvedPackage
@@ -106,6 +107,8 @@ class Resolution:
     """Packages beside the build whose file gpu-setup has chosen, such as their makers' one for this flavour."""
     source_packages: Mapping[str, SourcePackage] = field(default_factory=dict)
     """Those of `other_packages` that are to be built against this torch."""
+    toolkit: ToolkitChoice = ToolkitChoice()
+    """Empty unless it is for an environment that is here."""
     additions: tuple[str, ...] = ()
     """Runtime libraries that a package needs and does not ask for."""
     preloads: Mapping[str, list[str]] = field(default_factory=dict)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from gpu_setup.building.compilers import Compilers
 from gpu_setup.catalog import known
 from gpu_setup.compat.model import Compromise
 from gpu_setup.engines.base import Engine
@@ -19,7 +18,17 @@ from gpu_setup.model.progress import Reporter
 from gpu_setup.planning import resolver_input
 from gpu_setup.planning.assess import Assessment, Keep, check_replaceable
 from gpu_setup.planning.resolver_input import ResolverInput
-from gpu_setup.resolve import hash_mode, installed_packages, limits, lock_refusal, moved_pins, reuse, unpin, upgrading
+from gpu_setup.resolve import (
+    compiling,
+    hash_mode,
+    installed_packages,
+    limits,
+    lock_refusal,
+    moved_pins,
+    reuse,
+    unpin,
+    upgrading,
+)
 from gpu_setup.resolve.compromise import held_back
 from gpu_setup.resolve.compromise.examiner import Examiner
 from gpu_setup.resolve.compromise.makers import Makers
@@ -128,11 +137,9 @@ def _note_ignored_pins(resolution: Resolution, inputs: ResolverInput, reporter: 
         reporter.notice(f"Ignoring {len(ignored)} pin(s) such as {ignored[0].text}: {reason}.")
 
 
-def _resolve_once(
-    request: Request, current: Assessment, index: Index, engine: Engine, guard: IndexGuard, host: Host
-) -> Resolution:
+def _resolve_once(request: Request, current: Assessment, index: Index, engine: Engine, guard: IndexGuard) -> Resolution:
     plain = _solver(current.inputs, index, engine, guard)
-    examiner = Examiner(plain, current.inputs.survey, Compilers(host))
+    examiner = Examiner(plain, current.inputs.survey)
 
     def resolve_with(compromises: Sequence[Compromise]) -> tuple[Resolution, Solver]:
         inputs = current.inputs.making(compromises)
@@ -175,7 +182,7 @@ def resolve(
     guard = IndexGuard(index, engine, current.inputs.target.python)
 
     def once(given: Assessment) -> Resolution:
-        return _resolve_once(request, given, index, engine, guard, host)
+        return _resolve_once(request, given, index, engine, guard)
 
     resolution = limits.within(
         request.kept_limits, cures, current, lambda given: installed_packages.sparing(request, given, once)
@@ -184,6 +191,7 @@ def resolve(
         _check_keeps_backend(resolution, current)
     if current.inputs.survey:
         resolution = reuse.marked(resolution, current.inputs.survey.inventory, request, index.store, reporter)
+        resolution = compiling.settled(resolution, request, current.inputs.survey.inventory, index, host, engine.work)
     if _takes_from_users_indexes(resolution):
         guard.raise_if_stopped()
     _note_ignored_pins(resolution, current.inputs, reporter)

@@ -25,6 +25,12 @@ _PACKAGES = {
         "arch": "gcc",
         "suse": "gcc gcc-c++",
     },
+    "older-compiler": {
+        "ubuntu": "g++-{gcc}",
+        "debian": "g++-{gcc}",
+        "fedora": "gcc{gcc}-c++",
+        "suse": "gcc{gcc}-c++",
+    },
     "python-headers": {
         "ubuntu": "python{python}-dev",
         "debian": "python{python}-dev",
@@ -129,6 +135,21 @@ def install(machine: Machine, what: str, otherwise: str) -> str:
     distribution = family(machine) or ""
     names = None if what in _NOT_PACKAGED.get(release(machine), ()) else _PACKAGES.get(what, {}).get(distribution)
     return f"{_INSTALL[distribution]} {names}" if names else f"Install {otherwise}."
+
+
+def compiler(machine: Machine) -> str:
+    """For C and C++."""
+    if machine.os == "windows":
+        workload = "--passive --add Microsoft.VisualStudio.Workload.VCTools --includeRecommended"
+        return f'winget install Microsoft.VisualStudio.2022.BuildTools --override "{workload}"'
+    return "xcode-select --install" if machine.os == "macos" else install(machine, "compiler", "a C and C++ compiler")
+
+
+def older_compiler(machine: Machine, gcc: str) -> str:
+    """It goes beside the system's own, and is then found by its name."""
+    if machine.os == "windows":
+        return f"{compiler(machine)}\nThen, in that release's Native Tools prompt: set DISTUTILS_USE_SDK=1"
+    return install(machine, "older-compiler", "GCC {gcc}, with its C++ compiler on PATH as g++-{gcc}").format(gcc=gcc)
 
 
 def python_headers(machine: Machine, python: Python) -> str:

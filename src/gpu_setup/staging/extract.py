@@ -1,7 +1,6 @@
 """Writes a wheel's members to disk, in the order of their bytes, each as soon as those have arrived."""
 
 import os
-import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,14 +12,9 @@ from gpu_setup.cache.unpacked import Member, make_folders
 from gpu_setup.net.download import Corrupt
 from gpu_setup.net.partial_file import PartialFile
 from gpu_setup.recovery import disk
+from gpu_setup.system.files import is_inside
 
 _READ = 512 << 10
-_LEAVES_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)" + (r"|[:\\]|(^|/)[. ]+(/|$)" if os.name == "nt" else ""))
-
-
-def is_inside(name: str) -> bool:
-    """Whether a path from a wheel stays below the folder that it is put in."""
-    return not _LEAVES_FOLDER.search(name)
 
 
 def _files(archive: zipfile.ZipFile) -> list[tuple[zipfile.ZipInfo, int]]:

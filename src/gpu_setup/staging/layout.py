@@ -28,8 +28,8 @@ from gpu_setup.environment.distributions import Distribution, RecordEntry, recor
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.net.download import Corrupt
 from gpu_setup.recovery import disk
-from gpu_setup.staging.extract import is_inside
 from gpu_setup.system import files
+from gpu_setup.system.files import is_inside
 
 if TYPE_CHECKING:
     from installer.scripts import LauncherKind, ScriptSection

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpu_setup import text
 from gpu_setup.building.builder import SourceBuilder
-from gpu_setup.catalog.packages import name_of
+from gpu_setup.catalog.packages import GENERATED_PROJECTS, name_of
 from gpu_setup.changes.changes import Changes
 from gpu_setup.changes.leaving import names_leaving
 from gpu_setup.engines import prefix
@@ -16,12 +16,14 @@ from gpu_setup.environment.interpreter import Environment, markers
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.index.index import Index
 from gpu_setup.index.sources import SourceSettings
+from gpu_setup.model import Finding
 from gpu_setup.model.errors import GpuSetupError, InputError, InstallError
 from gpu_setup.model.progress import Reporter
 from gpu_setup.pin import hook
 from gpu_setup.staging import disk_space, sharing
 from gpu_setup.staging.bytecode import compile_all
 from gpu_setup.staging.linked_files import LinkedFiles, link_staying_files
+from gpu_setup.staging.toolkit import ToolkitStager
 from gpu_setup.staging.unpack import Unpacker
 from gpu_setup.system.tasks import together
 
@@ -32,6 +34,8 @@ class Stage:
     packages: tuple[Distribution, ...] = ()
     linked: LinkedFiles = LinkedFiles()
     """Installed files that stay, and that the stage only shows."""
+    warnings: tuple[Finding, ...] = ()
+    """From the source builds."""
 
     @property
     def site(self) -> Path:
@@ -93,7 +97,9 @@ def _unshared_others(changes: Changes, environment: Environment, engine: Engine,
 
 
 def _check_nothing_unhashed(folder: Path, changes: Changes) -> None:
-    if unplanned := sorted({package.name for package in prefix.packages(folder)} - {*changes.arriving, *changes.hooks}):
+    if unplanned := sorted(
+        {package.name for package in prefix.packages(folder)} - {*changes.arriving, *GENERATED_PROJECTS}
+    ):
         message = f"Hashes are required, and a source package turns out to need {text.series(unplanned)}."
         raise InputError("hash-missing", message, "Add those to the requirements file, each with == and --hash.")
 
@@ -134,8 +140,14 @@ def stage_changes(changes: Changes, inventory: Inventory, index: Index, engine: 
     for project, source in changes.hooks.items() if changes.alters_packages else ():
         hook.write(project, source, prefix.site(folder))
     sources = index.engine_settings(changes.fallback_index)
+    toolkit = None
+    if changes.toolkit.for_builds or changes.toolkit.to_keep:
+        with_stage = Inventory(environment, prefix.site(folder))
+        toolkit = ToolkitStager(changes.toolkit, with_stage, index.store, reporter).run(prefix.site(folder))
+    warnings = []
     for build in changes.source_builds:
-        SourceBuilder(folder, environment, engine, sources, index.store.cache, reporter).add(build)
+        used = toolkit if build.needs_toolkit else None
+        warnings += SourceBuilder(folder, environment, engine, sources, index.store.cache, reporter, used).add(build)
     if changes.requires_hashes:
         _check_nothing_unhashed(folder, changes)
-    return Stage(folder, tuple(prefix.packages(folder)), linked)
+    return Stage(folder, tuple(prefix.packages(folder)), linked, tuple(warnings))

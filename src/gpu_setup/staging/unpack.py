@@ -73,7 +73,7 @@ class Unpacker:
     def _package(self, link: Link) -> Path:
         identity = self.store.identity(link)
         entry = self.store.cache.private("unpacked", identity)
-        with self.store.holding(entry, link):
+        with self.store.holding(entry, link.project):
             written = self._from_cache(link) or self._from_wheel(link, entry)
         try:
             is_requested = link.project in self.changes.requested or not has_trait(link.project, "runtime")

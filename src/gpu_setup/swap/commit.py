@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpu_setup.catalog.packages import GENERATED_PROJECTS
 from gpu_setup.changes.changes import Changes
 from gpu_setup.changes.leaving import names_leaving
 from gpu_setup.engines import prefix
@@ -82,5 +81,5 @@ def commit(stage: Stage, changes: Changes, files: Mapping[Path, bytes | None], i
     stage.linked.remove()
     journal.commit(str(environment.home), moves.plan(environment, stage.site, outside_site, leaving, staying))
 
-    replaced = {*GENERATED_PROJECTS, *(package.name for package in arriving)}
+    replaced = {*changes.changed_hooks, *(package.name for package in arriving)}
     return tuple(sorted({package.name for package in leaving} - replaced))

@@ -9,6 +9,7 @@ from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.environment.distributions import Distribution
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.recovery.journal import Move
+from gpu_setup.system import files
 
 
 def tree(paths: Iterable[str]) -> dict[str, set[str]]:
@@ -24,13 +25,6 @@ def tree(paths: Iterable[str]) -> dict[str, set[str]]:
     return children
 
 
-def _walk(folder: str) -> Iterator[str]:
-    """Every file and symbolic link below."""
-    for parent, folders, names in os.walk(folder):
-        yield from (os.path.join(parent, name) for name in names)
-        yield from filter(os.path.islink, (os.path.join(parent, name) for name in folders))
-
-
 class _Planner:
     def __init__(self, leaving: set[str], staying: set[str], whole: set[str]) -> None:
         self._leaving, self._whole = leaving - staying, whole
@@ -40,7 +34,9 @@ class _Planner:
         """Whether a folder holds nothing but what leaves. A file that no package lists may be the user's."""
         if folder in self._staying_in or os.path.basename(folder) == "__pycache__":
             return False
-        return folder in self._whole or all(path in self._leaving or path.endswith(".pyc") for path in _walk(folder))
+        return folder in self._whole or all(
+            path in self._leaving or path.endswith(".pyc") for path in files.below(folder)
+        )
 
     def moves(self, folder: str, staged: str | None) -> Iterator[Move]:
         arriving = set(os.listdir(staged)) if staged else set()

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 import threading
@@ -26,6 +27,7 @@ _CODES: dict[FileKind, tuple[Code, Code]] = {
     "bundle": ("bundle-invalid", "bundle-unreadable"),
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_LEAVES_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)" + (r"|[:\\]|(^|/)[. ]+(/|$)" if os.name == "nt" else ""))
 _COMMENT = re.compile(r"(^|\s)#.*|^\s*;.*")
 
 
@@ -169,6 +171,26 @@ def link(source: str | Path, target: str | Path) -> bool:
     except OSError:
         return False
     return True
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Into a folder that is made if need be. A symbolic link stays one."""
+    source, target = disk.unlimited(source), disk.unlimited(target)
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    if os.path.islink(source) or not link(source, target):
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def below(folder: str | Path) -> Iterator[str]:
+    """Every file and symbolic link, however deep."""
+    for parent, folders, names in os.walk(folder):
+        yield from (os.path.join(parent, name) for name in names)
+        yield from filter(os.path.islink, (os.path.join(parent, name) for name in folders))
+
+
+def is_inside(name: str) -> bool:
+    """Whether a path from an archive stays below the folder that it is put in."""
+    return not _LEAVES_FOLDER.search(name)
 
 
 def sha256(path: Path) -> str:

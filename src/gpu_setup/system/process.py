@@ -72,10 +72,10 @@ def _program(name: str) -> str:
 class _Capture:
     """Reads one of a child's streams, up to just past the limit."""
 
-    def __init__(self, stream: IO[bytes] | None, *, drops_start: bool) -> None:
+    def __init__(self, stream: IO[bytes] | None, log: IO[bytes] | None, *, drops_start: bool) -> None:
         assert stream is not None
         self._data = bytearray()
-        self._drops_start = drops_start
+        self._log, self._drops_start = log, drops_start
         self.reading = tasks.Task(lambda: self._read(stream))
 
     def _read(self, stream: IO[bytes]) -> None:
@@ -84,6 +84,9 @@ class _Capture:
                 if self._drops_start and len(self._data) > MAX_OUTPUT // 2:
                     del self._data[: MAX_OUTPUT // 4]
                 self._data += block
+                if self._log:
+                    with contextlib.suppress(OSError, ValueError):  # a full disk, or a process that outlives the run
+                        self._log.write(block)
 
     @property
     def tail(self) -> str:
@@ -124,8 +127,10 @@ def _kill(child: subprocess.Popen[bytes]) -> None:
             child.wait(1)
 
 
-def _completed(child: subprocess.Popen[bytes], timeout: float, watch: Watcher | None) -> Completed:
-    out, err = (_Capture(stream, drops_start=watch is not None) for stream in (child.stdout, child.stderr))
+def _completed(
+    child: subprocess.Popen[bytes], timeout: float, watch: Watcher | None, log: IO[bytes] | None
+) -> Completed:
+    out, err = (_Capture(stream, log, drops_start=watch is not None) for stream in (child.stdout, child.stderr))
     has_ended = False
     try:
         has_ended = _ends_in_time(child, out, err, timeout, watch)
@@ -141,9 +146,13 @@ def _completed(child: subprocess.Popen[bytes], timeout: float, watch: Watcher | 
 
 
 def run(
-    argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, watch: Watcher | None = None
+    argv: Sequence[str],
+    timeout: float,
+    env: Mapping[str, str] | None = None,
+    watch: Watcher | None = None,
+    log: IO[bytes] | None = None,
 ) -> Completed:
-    """Variables are never logged: they are how passwords reach uv and pip."""
+    """`log` gets all the output. Variables are never logged: they are how passwords reach uv and pip."""
     _log.debug("Running %s", text.command(map(text.clean, argv)))
     began = time.monotonic()
     try:
@@ -162,7 +171,7 @@ def run(
         done = Completed(None, err=str(error), stopped="unstartable")
     else:
         with win32.tied_to_us(child.pid) as let_go:
-            done = _completed(child, timeout, watch)
+            done = _completed(child, timeout, watch, log)
             if not done.stopped:  # a compiler's server may be meant to stay
                 let_go()
     _log.debug("%s ended after %.2f s: %s", os.path.basename(argv[0]), time.monotonic() - began, done.ending)

@@ -123,6 +123,13 @@ def particulars(reporter: Reporter, resolution: Resolution, current: Assessment)
             reporter.notice(f"{package.name} {package.version} has been yanked, and is taken because it is pinned.")
 
 
+def before_building(reporter: Reporter, plan: Plan) -> None:
+    """The other findings can wait until the end."""
+    for finding in plan.findings:
+        if finding.code == "ready-wheels":
+            reporter.notice(f"{finding.message} {finding.fix}".strip())
+
+
 def beyond_recipe(reporter: Reporter, resolution: Resolution, plan: Plan, recipe: Recipe, *, is_lock: bool) -> None:
     """What another installer, given an export, will not get right."""
     lines = [as_written(line) for line in (*recipe.options, *recipe.others, recipe.index_url or "")]
@@ -133,7 +140,7 @@ def beyond_recipe(reporter: Reporter, resolution: Resolution, plan: Plan, recipe
     if any(text.without_secrets(line) != line for line in lines):
         reporter.notice("Passwords and queries are left out of the addresses. Supply them where the export is used.")
     for finding in plan.findings:
-        if finding.packages:
+        if finding.packages and finding.code != "ready-wheels":
             reporter.notice(finding.message)
     for name, source in resolution.source_packages.items():
         if source.tree.uses_torch:

@@ -1,9 +1,11 @@
 """The findings that an install, a dry run or a download ends with."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
+from gpu_setup.catalog import publishers
 from gpu_setup.compat.survey import Survey
-from gpu_setup.doctor import examine, gather, stack
+from gpu_setup.doctor import examine, gather, stack, toolchain
 from gpu_setup.doctor.diagnose import diagnose_after_install, error_codes, softened
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.environment.interpreter import Environment
@@ -12,6 +14,7 @@ from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import VENDOR_BACKENDS, Finding, Verification
 from gpu_setup.model.fix import command
+from gpu_setup.resolve import namesakes
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.select import used_gpus
@@ -21,7 +24,19 @@ from gpu_setup.views import next_sync
 
 def of_packages(resolution: Resolution, request: Request, environment: Environment) -> tuple[Finding, ...]:
     conflicts = (stack.incurable(conflict, resolution.build) for conflict in resolution.conflicts)
-    return (*conflicts, *_of_choice(resolution, request, environment))
+    return (*conflicts, *_ready_elsewhere(resolution, request), *_of_choice(resolution, request, environment))
+
+
+def _ready_elsewhere(resolution: Resolution, request: Request) -> Iterator[Finding]:
+    for name in (name for name, source in resolution.source_packages.items() if source.link):
+        if request.publishers:
+            names = series(publisher.name for publisher in request.publishers)
+            message = f"No wheel of {name} from {names} fits torch {resolution.build.name}, so it is compiled."
+            yield Finding("ready-wheels", "info", message, packages=(name,))
+        elif offer := publishers.offer(name, resolution.build):
+            yield Finding(
+                "ready-wheels", "info", f"{name} must be compiled, which is slow.", fix=offer, packages=(name,)
+            )
 
 
 def _passed_over_gpus(resolution: Resolution) -> list[Finding]:
@@ -53,6 +68,7 @@ def _lifted(resolution: Resolution, request: Request) -> list[Finding]:
 
 def _of_choice(resolution: Resolution, request: Request, environment: Environment) -> tuple[Finding, ...]:
     findings = [*request.findings, *_lifted(resolution, request), *_passed_over_gpus(resolution)]
+    findings += namesakes.findings(resolution, request.requirements)
     for line in request.requirements.deleted:
         if version := resolution.versions.get(line.name or ""):
             message = f"The index no longer has {line.text} ({line.origin}), so it gets the next release, {version}."
@@ -141,6 +157,7 @@ def after_install(
     installed = replace(installed, site=str(inventory.environment.site), conda=inventory.conda_package)
     if verification:
         installed = replace(installed, unknown_to_triton=gather.unknown_to_triton(inventory, resolution.constraints))
+        installed = replace(installed, lacks_toolkit=toolchain.lack_at_run_time(survey, resolution.constraints, host))
     if verification and verification.system_libraries:
         installed = replace(installed, shipped=gather.shipped(inventory))
     facts = replace(

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 from gpu_setup import text
 from gpu_setup.catalog import known
-from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT, goes_with_torch
+from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT, TOOLKIT_PROJECT, goes_with_torch
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.pythons import project_manager
 from gpu_setup.inputs import config
@@ -74,7 +74,7 @@ def _added(resolution: Resolution) -> list[str]:
     added += (limit.name for limit in resolution.limits if not limit.parsed.specifier)
     added += [HOOK_PROJECT] if hook.wanted(resolution.fit, resolution.constraints).variables else []
     added += [PRELOAD_PROJECT] if resolution.preloads else []
-    return added
+    return [*added, TOOLKIT_PROJECT] if resolution.toolkit.to_keep else added
 
 
 def _removed(locked: Sequence[LockedPackage], resolution: Resolution) -> list[str]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from gpu_setup import text
+from gpu_setup.building.toolkits.toolkit import ToolkitChoice
 from gpu_setup.catalog.packages import name_of
 from gpu_setup.changes.preview import Preview
 from gpu_setup.compat import wording as stack_wording
@@ -90,7 +91,9 @@ def _reasons(resolution: Resolution, request: Request) -> tuple[str, ...]:
 def _reasons_of_stack(resolution: Resolution) -> list[str]:
     lines = [stack_wording.compromise(made, resolution.build) for made in resolution.compromises]
     for name, wheel in resolution.chosen_wheels.items():
-        if not wheel.source.is_default:
+        if wheel.source.third_party:
+            lines.append(f"{name} {wheel.version} is a ready wheel from {wheel.source.third_party}.")
+        elif not wheel.source.is_default:
             lines.append(f"{name} {wheel.version} is its makers' build for this torch.")
     if resolution.additions:
         names = text.series(line.partition("=")[0] for line in resolution.additions)
@@ -100,6 +103,19 @@ def _reasons_of_stack(resolution: Resolution) -> list[str]:
     lines += [f"Leaving out {name}, since {rival} has the same files." for name, rival in resolution.left_out.items()]
     if building := resolution.source_packages:
         lines.append(f"{text.series(building)} will be built from source.")
+    return lines
+
+
+def _reasons_of_toolkit(choice: ToolkitChoice, preview: Preview | None) -> list[str]:
+    lines, toolkit = list(choice.notes), choice.to_keep or choice.for_builds
+    if toolkit and not toolkit.home:
+        size = f", {text.size(preview.toolkit_bytes)}," if preview and preview.toolkit_bytes and toolkit.files else ""
+        origin = f"is fetched{size} into the cache" if toolkit.files else "comes from the cache"
+        lines.append(
+            f"The {toolkit.label} compiler {origin}{', and stays in the environment' if choice.to_keep else ''}."
+        )
+    if toolkit and "CXX" in toolkit.host_variables:
+        lines.append(f"It works with {toolkit.host_variables['CXX']}.")
     return lines
 
 
@@ -149,7 +165,8 @@ def _other_arguments(resolution: Resolution, request: Request) -> list[str]:
 
 def plan_of(resolution: Resolution, request: Request, environment: Environment, preview: Preview | None = None) -> Plan:
     build, recipe = resolution.build, recipe_of(resolution, request)
-    builds_differently = any(not source.tree.uses_torch for source in resolution.source_packages.values())
+    has_other_tools = bool(resolution.toolkit.for_builds or resolution.toolkit.to_keep)
+    builds_differently = has_other_tools or any(not one.tree.uses_torch for one in resolution.source_packages.values())
     index_url = resolution.source.url if resolution.source else recipe.index_url
     doubts = () if resolution.keeps_torch else explain.doubts(resolution.fit, resolution.constraints)
     return Plan(
@@ -169,6 +186,7 @@ def plan_of(resolution: Resolution, request: Request, environment: Environment, 
             *_reasons_of_moved_pins(resolution, request),
             *doubts,
             *_reasons_of_stack(resolution),
+            *_reasons_of_toolkit(resolution.toolkit, preview),
             *_reasons_of_other_packages(resolution),
         ),
         rejected=tuple(RejectedBuild(r.build.name, wording.rejection(r)) for r in resolution.ranking.rejected),

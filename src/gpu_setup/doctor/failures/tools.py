@@ -3,6 +3,7 @@
 import re
 
 from gpu_setup.catalog.stack import Entry
+from gpu_setup.model.fix import command
 from gpu_setup.selection import remedies
 from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.verifier import ptxas
@@ -10,7 +11,10 @@ from gpu_setup.verifier import ptxas
 
 def _of_table(detail: str, entry: Entry, constraints: BuildConstraints) -> str | None:
     needs = (need.name for need in entry.system_needs if re.search(need.sign, detail))
-    return next((remedies.install(constraints.machine, name, name) for name in needs), None)
+    name = next(needs, None)
+    if name == "nvcc":
+        return command("install", "--toolkit")
+    return remedies.install(constraints.machine, name, name) if name else None
 
 
 def for_library(filename: str, entry: Entry, constraints: BuildConstraints) -> str:
@@ -25,7 +29,7 @@ def for_error(detail: str, entry: Entry, constraints: BuildConstraints) -> str |
     if re.search(r"Python\.h\b", detail):
         return remedies.python_headers(machine, constraints.python)
     if re.search(r"Failed to find C compiler|No working C\+\+ compiler|InvalidCxxCompiler", detail):
-        return remedies.install(machine, "compiler", "a C and C++ compiler")
+        return remedies.compiler(machine)
     if ptxas.UNKNOWN_CARD in detail:
         return remedies.newer_ptxas()
     if missing := re.search(r"([\w+.-]+): cannot open shared object", detail):

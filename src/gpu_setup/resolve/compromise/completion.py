@@ -1,14 +1,16 @@
 """All that can be done for the packages of a resolution without changing torch or their releases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from gpu_setup.catalog import stack
+from gpu_setup.catalog.packages import COMPANIONS, is_part_of_torch, name_of
 from gpu_setup.compat.judge import judge
 from gpu_setup.compat.model import GpuPackage
+from gpu_setup.environment.interpreter import markers
 from gpu_setup.index.sources import Source
 from gpu_setup.inputs.request import Request
 from gpu_setup.model.errors import ResolutionError
@@ -93,14 +95,35 @@ class Completion:
         return BuildPackage(link, link, source, metadata)
 
     def _from_makers(self, package: GpuPackage, resolution: Resolution, found: Examination) -> BuildPackage | None:
-        """Of the same release, unless that is none worth having."""
-        version = public(package.version)
-        facts = stack.facts(package.name, version, resolution.build.platform)
-        wheels = self._makers.wheels(package.name, version, resolution.build, resolution)
-        if version and not any(fact.is_placeholder for fact in facts):
-            wheels = [(link, source) for link, source in wheels if link.version.public == version]
+        wheels = self._makers.in_place_of(package, resolution.build, resolution)
         tried = (self._if_it_works(link, source, resolution, found) for link, source in wheels[:_MOST_READ])
         return next(filter(None, tried), None)
+
+    def _parts_of(self, wheel: BuildPackage) -> Iterator[BuildPackage]:
+        """What it requires of its own source: packages named after it, and any that the user's sources lack."""
+        sources, python = self._solver.source_packages, self._solver.python
+        extras = {
+            extra for line in self._solver.requirements.others if line.name == wheel.name for extra in line.extras
+        }
+        for requirement in wheel.metadata.requirements(markers(python), extras):
+            name, wanted = name_of(requirement), requirement.specifier
+            if is_part_of_torch(name) or name in COMPANIONS or requirement.url or not self._makers.is_wanted(name):
+                continue
+            if name.startswith(f"{wheel.name}-") or not sources.listed(name, wanted):
+                links = (link for link, _ in self._makers.on(wheel.source, name) if wanted.contains(link.version, True))
+                link = next(filter(self._solver.requirements.allows_hash_of, links), None)
+                if link and (metadata := self._examiner.metadata(link, may_download=True)):
+                    yield BuildPackage(link, link, wheel.source, metadata)
+
+    def _with_their_parts(self, chosen: Iterable[BuildPackage]) -> dict[str, BuildPackage]:
+        """The engine knows nothing of their sources."""
+        found = {wheel.name: wheel for wheel in chosen}
+        queue = [wheel for wheel in found.values() if not (wheel.source.is_default or wheel.source.publisher)]
+        for wheel in queue:
+            parts = [part for part in self._parts_of(wheel) if part.name not in found]
+            found |= {part.name: part for part in parts}
+            queue += parts
+        return found
 
     def _again_from_index(self, package: GpuPackage, resolution: Resolution, found: Examination) -> BuildPackage | None:
         """The installed release anew: the index may have another file of it, or its files were overwritten."""
@@ -118,13 +141,13 @@ class Completion:
     def _wheels_to_choose(self, resolution: Resolution, found: Examination) -> dict[str, BuildPackage]:
         arriving = [package for name, package in found.packages.items() if name in resolution.other_packages]
         awaited = self._solver.source_packages.from_makers_alone - resolution.versions.keys()
-        packages = [*arriving, *(GpuPackage(name, "") for name in sorted(awaited))]
+        packages = [*arriving, *(GpuPackage(name, "", is_source=True) for name in sorted(awaited))]
         chosen = parallel(lambda package: self._from_makers(package, resolution, found), packages)
         for package in self._to_reinstall(resolution, found):
             chosen.append(
                 self._from_makers(package, resolution, found) or self._again_from_index(package, resolution, found)
             )
-        return {wheel.name: wheel for wheel in chosen if wheel}
+        return self._with_their_parts(filter(None, chosen))
 
     def _with_rebuilds(self, resolution: Resolution, found: Examination) -> Resolution:
         """One that was compiled for another torch is compiled again, if it comes as source."""

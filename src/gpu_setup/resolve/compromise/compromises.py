@@ -1,7 +1,7 @@
 """What could be given up so that a package works, in the order of the policy."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -55,10 +55,9 @@ class Choices:
 
     def _builds_with_ready_wheel(self, package: GpuPackage) -> list[Build]:
         def has_wheel(build: Build) -> bool:
-            wheels = self.makers.wheels(package.name, package.version, build, self.resolution)
-            return any(package.version in ("", link.version.public) for link, _ in wheels)
+            return bool(self.makers.in_place_of(package, build, self.resolution))
 
-        builds = self._builds_for(replace(package, nvcc=None))
+        builds = self._builds_for(package)
         # One alone first, so that a host which is down is waited for only once.
         verdicts = [*map(has_wheel, builds[:1]), *parallel(has_wheel, builds[1:])]
         return [build for build, verdict in zip(builds, verdicts, strict=True) if verdict]
@@ -67,7 +66,7 @@ class Choices:
         package = self.conflict.package
         if self.conflict.is_harmless or self.conflict.kind == "runtime-missing":
             return
-        if package.is_source and package.entry.makers and (ready := self._builds_with_ready_wheel(package)):
+        if package.is_source and self.makers.may_have(package) and (ready := self._builds_with_ready_wheel(package)):
             yield self._compromise(None, ready)
         if self.conflict.kind != "no-ready-wheel" and (builds := self._builds_for(package)):
             yield self._compromise(None, builds)

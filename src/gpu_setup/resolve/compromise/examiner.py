@@ -9,7 +9,6 @@ from packaging.requirements import Requirement
 from gpu_setup.binaries import sonames
 from gpu_setup.binaries.library import Contents
 from gpu_setup.binaries.metadata import Metadata
-from gpu_setup.building.compilers import Compilers
 from gpu_setup.building.source_builds import SourcePackage
 from gpu_setup.catalog import stack
 from gpu_setup.catalog.packages import COMPANIONS, has_trait, is_part_of_torch, name_of
@@ -49,9 +48,9 @@ class Examination:
 
 
 class Examiner:
-    def __init__(self, solver: Solver, survey: Survey | None, compilers: Compilers) -> None:
-        """`survey` is None for an empty environment, in which nothing is built either."""
-        self.solver, self.survey, self.compilers = solver, survey, compilers
+    def __init__(self, solver: Solver, survey: Survey | None) -> None:
+        """`survey` is None for an empty environment."""
+        self.solver, self.survey = solver, survey
         self._files = Files(solver)
         self._store = solver.index.store
         self._read: dict[Link, GpuPackage] = {}
@@ -84,8 +83,7 @@ class Examiner:
     def _of_source(self, source: SourcePackage) -> GpuPackage:
         tree = source.tree
         requires = frozenset(name_of(Requirement(line)) for line in tree.requires)
-        nvcc = self.compilers.nvcc if self.survey and tree.uses_torch and tree.compiles_for_gpu else None
-        return GpuPackage(tree.name, tree.version, requires=requires, is_source=True, nvcc=nvcc)
+        return GpuPackage(tree.name, tree.version, requires=requires, is_source=True)
 
     def _lifted_release(self, package: GpuPackage, wheel: Link) -> str:
         """The torch that an extension pins. --unpin can override the pin, but not what the wheel was compiled for."""

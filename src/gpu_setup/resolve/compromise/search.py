@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 
+from gpu_setup.catalog import publishers, stack
 from gpu_setup.compat import preloads
 from gpu_setup.compat.model import Compromise, Conflict, GpuPackage
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Build
 from gpu_setup.model.errors import ResolutionError
+from gpu_setup.resolve import namesakes
 from gpu_setup.resolve.compromise.completion import Completion
 from gpu_setup.resolve.compromise.compromises import Choices
 from gpu_setup.resolve.compromise.examiner import Examination, Examiner
@@ -64,14 +66,17 @@ class Search:
         """The fitting builds that the sources have; empty until they have been asked."""
 
     def _lacking_ready_wheel(self, resolution: Resolution, found: Examination) -> list[GpuPackage]:
-        """Those worth an older torch: only their makers have them, or they take long or cannot be compiled here."""
+        """Those worth an older torch: the user's sources lack them, or they are slow to compile."""
         awaited = self._solver.source_packages.from_makers_alone - resolution.versions.keys()
+        awaited |= {
+            name for name in namesakes.arriving(resolution, self._solver.requirements) if stack.entry(name).makers
+        }
         packages = [GpuPackage(name, "", is_source=True) for name in sorted(awaited)]
         for name, source in resolution.source_packages.items():
             package = found.packages[name]
-            lacks_nvcc = resolution.build.backend == "cuda" and source.tree.compiles_for_gpu and not package.nvcc
-            is_hard = source.tree.uses_torch and (package.entry.long_build or lacks_nvcc)
-            if package.entry.makers and is_hard and not resolution.keeps_torch:
+            has_kernels = resolution.build.backend == "cuda" and source.tree.compiles_for_gpu
+            is_slow = source.tree.uses_torch and (package.entry.long_build or has_kernels)
+            if is_slow and self._makers.may_have(package) and not resolution.keeps_torch:
                 packages.append(package)
         return packages
 
@@ -134,19 +139,29 @@ class Search:
                 hopeless |= {name}
         return attempt
 
+    def _not_found(self, names: Sequence[str], build: Build) -> ResolutionError:
+        if stack.entry(names[0]).makers:
+            message = f"Only its makers publish {series(names)}, and no wheel of theirs was found to fit."
+            fix = (
+                "Leave out --mirror and --offline, which keep to your own sources, or give its wheel with --find-links."
+            )
+        else:
+            asked = series(f"{name}{self._solver.requirements.specifier(name)}" for name in names)
+            message = f"No source has {asked} for Python {self._solver.python.abi} on {build.platform}."
+            fix = "Check its name and version. To build it, give its repository as git+URL."
+        if allowed := [publisher.name for publisher in self._request.publishers]:
+            message += f" No wheel from {series(allowed)} fits a torch that runs here."
+        elif offer := publishers.offer(names[0], build):
+            fix += f"\n{offer}"
+        return ResolutionError("no-wheel", message, fix)
+
     def best(self) -> Resolution:
         attempt = self._settled(self._attempt(()), frozenset())
         resolution, survey = attempt.resolution, self._examiner.survey
         if absent := sorted(self._solver.source_packages.from_makers_alone - resolution.versions.keys()):
-            message = f"Only its makers publish {series(absent)}, and no wheel of theirs was found to fit."
-            fix = (
-                "Leave out --mirror and --offline, which keep to your own sources, or give its wheel with --find-links."
-            )
-            raise ResolutionError("no-wheel", message, fix)
+            raise self._not_found(absent, resolution.build)
         # torch's own runtime wins a path that two claim.
         resolution = resolution.without(attempt.found.around.clashes, survey.inventory.by_name.keys() if survey else ())
-        # The check before a build says what is wrong with the compiler.
-        conflicts = [conflict for conflict in attempt.found.conflicts if conflict.kind != "nvcc-major"]
         to_load = preloads.needed(attempt.found.packages.values(), attempt.found.around, attempt.found.of_build)
         held_back = attempt.solver.held_back(resolution.other_packages, resolution.build)
-        return replace(resolution, conflicts=tuple(conflicts), preloads=to_load, held_back=held_back)
+        return replace(resolution, conflicts=attempt.found.conflicts, preloads=to_load, held_back=held_back)

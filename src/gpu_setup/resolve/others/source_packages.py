@@ -19,7 +19,7 @@ from gpu_setup.binaries.metadata import with_extras
 from gpu_setup.building import source_files
 from gpu_setup.building.source_builds import SourcePackage
 from gpu_setup.building.source_tree import SourceTree
-from gpu_setup.catalog import stack
+from gpu_setup.catalog import publishers, stack
 from gpu_setup.catalog.packages import name_of
 from gpu_setup.engines import stubs
 from gpu_setup.engines.base import SourceBuildFailure
@@ -114,12 +114,16 @@ class SourcePackages:
 
     @cached_property
     def from_makers_alone(self) -> frozenset[str]:
-        """Packages asked for that only their makers can have, which the engine must not look for."""
+        """Packages asked for that only their makers or a publisher can have, which the engine must not look for."""
         names = set()
         for line in self._lines:
             if line.name and line.requirement and not line.is_direct and not self._is_installed(line.name):
-                is_rare = stack.entry(line.name).only_from_makers or "+" in str(line.requirement.specifier)
-                if is_rare and stack.entry(line.name).makers and not self.listed(line.name, SpecifierSet()):
+                entry = stack.entry(line.name)
+                is_rare = entry.only_from_makers or entry.real_one or "+" in str(line.requirement.specifier)
+                is_ready = self._inputs.has_publishers or publishers.having(
+                    line.name, self._inputs.target.python.platform
+                )
+                if ((is_rare and entry.makers) or is_ready) and not self.listed(line.name, SpecifierSet()):
                     names.add(line.name)
         return frozenset(names)
 

@@ -124,5 +124,5 @@ def naming_other_pythons(index: Index, asked: Requirements, python: Python) -> I
             lines = (line for line in (*asked.others, *asked.constraints) if line.name == named[0] and line.origin.file)
             origin = next((f" ({line.origin})" for line in lines), "")
             fix = f"{named[0]}{named[1]}{origin} has no wheel for Python {python.abi}, only for {_span(pythons)}."
-            failure.fix = f"{fix} {_with_python(pythons[-1])}"
+            failure.advice.append(f"{fix} {_with_python(pythons[-1])}")
         raise
