@@ -129,7 +129,7 @@ def test_a_pin_that_leaves_room_is_not_blamed_for_the_card(install, index):
     for shelf, local in (("whl/cpu", "+cpu"), ("simple", "")):
         index.add(shelf, wheels.wheel("torchvision", f"0.17.2{local}", contents, ["torch==2.2.2"]))
     index.publish("filters", "1", "import torchvision.old", ["torchvision"])
-    (warning,) = warnings(install("rtx-5090", "filters", "torch>=1.7"))
+    (warning,) = warnings(install("rtx-5080-driver-575", "filters", "torch>=1.7"))
     assert "cannot be had here" in warning.fix and "your torch" not in warning.fix
 
 

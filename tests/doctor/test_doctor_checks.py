@@ -275,6 +275,11 @@ def test_finding(code, severity, raises, near_miss):
     assert not {code, "check-crashed"} & {finding.code for finding in diagnose(near_miss)}
 
 
+def test_an_outranked_card_gets_the_command_that_serves_it():
+    (finding,) = [found for found in diagnose(facts("small-nvidia-big-radeon")) if found.code == "gpu-left-aside"]
+    assert finding.fix == "To use it instead: gpu-setup install --gpu 6.1"
+
+
 def test_every_code_of_a_check_has_a_case():
     from test_causes import ERRORS
 

@@ -77,7 +77,8 @@ def left_aside(facts: Facts) -> Iterator[Finding]:
         elif unused.kind == "passed-through":
             yield Finding("gpu-left-aside", "info", message)
         elif unused.is_outranked and not gpu.integrated:
-            yield Finding("gpu-left-aside", "info", message, fix=f"To use it instead: {command}")
+            fix = "To use it instead: " + command("install", "--gpu", names.spec_of(gpu))
+            yield Finding("gpu-left-aside", "info", message, fix=fix)
 
 
 def disabled(facts: Facts) -> Iterator[Finding]:
