@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpu_setup.api.install import InstallResult, install
     from gpu_setup.api.plan import plan
     from gpu_setup.api.repair import repair
+    from gpu_setup.api.undo import UndoResult, undo
     from gpu_setup.inputs.options import Options
     from gpu_setup.model import (
         Benchmark,
@@ -65,6 +66,7 @@ __all__ = [
     "ResolutionError",
     "Speed",
     "TargetError",
+    "UndoResult",
     "UsageError",
     "Verification",
     "detect",
@@ -73,6 +75,7 @@ __all__ = [
     "install",
     "plan",
     "repair",
+    "undo",
     "verify",
 ]
 
@@ -88,6 +91,7 @@ _MODULES = {
     "api.install": "InstallResult install",
     "api.plan": "plan",
     "api.repair": "repair",
+    "api.undo": "UndoResult undo",
 }
 """Where each public name lives. No subpackage may share such a name, or importing it would hide the function."""
 

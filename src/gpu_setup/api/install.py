@@ -23,6 +23,8 @@ from gpu_setup.engines.base import Engine
 from gpu_setup.environment import venvs
 from gpu_setup.environment.interpreter import Environment, find_environment
 from gpu_setup.environment.inventory import Inventory
+from gpu_setup.history import package_set, recording
+from gpu_setup.history.package_set import PackageSet
 from gpu_setup.imports.trial import Imports
 from gpu_setup.index.index import Index
 from gpu_setup.inputs.options import Options
@@ -42,6 +44,7 @@ from gpu_setup.recovery import disk
 from gpu_setup.resolve.others import unavailable
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.resolve.resolve import find_flavour_packages, resolve, unpinned
+from gpu_setup.restoring import origins
 from gpu_setup.selection.target import Target
 from gpu_setup.staging.stage import Stage, stage_changes
 from gpu_setup.swap.commit import commit
@@ -139,7 +142,7 @@ def _install(options: Options, host: Host, reporter: Reporter) -> InstallResult:
             trial = _with_cures(run, _try(run, ()))
         if request.strict:
             check_strictly(trial.proof, trial.resolution, request)
-        files = _files_to_write(run, trial)
+        files, left = _files_to_write(run, trial), package_set.of(before)
 
         interrupted = until_done.enter_context(interrupts.postponed())  # they wait for the clean-up too
         removed = commit(trial.stage, trial.changes, files, before)
@@ -151,7 +154,7 @@ def _install(options: Options, host: Host, reporter: Reporter) -> InstallResult:
             trial.plan, trial.changes.alters_packages, removed, verification, trial.warnings, exit_code
         )
         try:
-            result = _examined(result, run, trial, interrupted)
+            result = _examined(result, run, trial, left, interrupted)
             if options.venv is not None:
                 announce.activation(reporter, environment)
         except Exception as error:  # the swap is done, so nothing may turn it into a failure
@@ -234,7 +237,9 @@ def _assess(before: Inventory, target: Target, request: Request, reporter: Repor
     return current
 
 
-def _examined(result: InstallResult, run: _Run, trial: _Trial, interrupted: threading.Event) -> InstallResult:
+def _examined(
+    result: InstallResult, run: _Run, trial: _Trial, left: PackageSet, interrupted: threading.Event
+) -> InstallResult:
     """After the swap: the result with each GPU package tried, and with what keeps anything from working."""
     resolution, reporter, imports = trial.resolution, run.reporter, trial.imports
     after = Survey(Inventory(run.before.environment, proven_on=resolution.build.proven_on))
@@ -257,6 +262,7 @@ def _examined(result: InstallResult, run: _Run, trial: _Trial, interrupted: thre
         *findings.after_install(resolution, run.request, after, verification, imports.failures, run.host),
         *warnings,
     )
+    recording.after_install(left, after.inventory, verification, origins.of(resolution, run.request))
     announce.outcome(reporter, result.plan, result.removed, verification)
     announce.pinned(reporter, run.before.state, after.inventory.state)
     return replace(result, verification=verification, findings=found, exit_code=3 if error_codes(found) else 0)

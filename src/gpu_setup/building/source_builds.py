@@ -57,6 +57,12 @@ class SourceBuild:
     """Stands for the source and that torch together; None where a build must never be reused."""
 
 
+def is_ours_to_build(tree: SourceTree) -> bool:
+    """An engine builds the others by itself."""
+    entry = stack.entry(tree.name)
+    return (tree.uses_torch or entry.builds_on_torch or entry.builds_for_gpu) and not entry.builds_without_torch
+
+
 def capabilities(build: Build, gpus: Sequence[Gpu]) -> list[str]:
     """The cards' own, unless the toolkit predates one. With no card named, all that torch has."""
     of_build = ["{}.{}".format(*divmod(int(sm), 10)) for sm in build.targets]

@@ -3,14 +3,13 @@
 import contextlib
 from dataclasses import dataclass
 
-from packaging.version import InvalidVersion, Version
-
 from gpu_setup.building.toolkits.choice import kept_version
 from gpu_setup.cache.store import Store
 from gpu_setup.catalog.packages import TOOLKIT_PROJECT, name_of
 from gpu_setup.environment.inventory import Inventory
+from gpu_setup.history.package_set import kind_of_change
 from gpu_setup.model.errors import NetworkError
-from gpu_setup.model.report import ChangeKind, PackageChange
+from gpu_setup.model.report import PackageChange
 from gpu_setup.net.links import Link
 from gpu_setup.net.remote_zip import NoRange
 from gpu_setup.planning.resolver_input import ResolverInput
@@ -26,16 +25,6 @@ class Preview:
     download_bytes: int | None = None
     toolkit_bytes: int = 0
     """The part of that which is for a toolkit."""
-
-
-def _kind(old: str | None, new: str | None) -> ChangeKind:
-    if old is None:
-        return "add"
-    with contextlib.suppress(InvalidVersion):
-        before, after = (Version(Version(version).public) for version in (old, new or ""))
-        if before != after:
-            return "upgrade" if after > before else "downgrade"
-    return "replace"
 
 
 def _required_by_arrivals(resolution: Resolution, store: Store) -> set[str]:
@@ -82,7 +71,7 @@ def of(resolution: Resolution, inputs: ResolverInput, store: Store) -> Preview:
         arriving[TOOLKIT_PROJECT] = kept_version(resolution.toolkit.to_keep, resolution.build)
     removed = _removed(resolution, inputs, store) | ({TOOLKIT_PROJECT} if resolution.toolkit.drops_kept else set())
     changes = [
-        PackageChange(name, _kind(installed.get(name), version), installed.get(name), version)
+        PackageChange(name, kind_of_change(installed.get(name), version), installed.get(name), version)
         for name, version in arriving.items()
         if name not in resolution.reused
     ]

@@ -14,7 +14,7 @@ from gpu_setup.model.errors import GpuSetupError, UsageError
 from gpu_setup.model.fix import REPORT
 from gpu_setup.system import interrupts, launch
 
-_COMMANDS = ("install", "detect", "verify", "doctor", "download", "export", "cache", "completion")
+_COMMANDS = ("install", "detect", "verify", "doctor", "undo", "download", "export", "cache", "completion")
 
 
 _INTO_A_VENV = "gpu-setup installs into an environment: add --venv, or name one with --python."
@@ -73,7 +73,8 @@ def run(arguments: Sequence[str], *, is_module: bool) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding=encoding, errors="replace")
     interrupts.stop_at_first()
-    as_json = "--json" in arguments or os.environ.get("GPU_SETUP_JSON", "").lower() in ("1", "true", "yes", "on")
+    ours = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    as_json = "--json" in ours or os.environ.get("GPU_SETUP_JSON", "").lower() in ("1", "true", "yes", "on")
     try:
         code = _invoke(list(arguments))
         interrupts.ignore()

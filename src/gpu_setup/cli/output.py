@@ -87,6 +87,16 @@ class Output:
     def note(self, message: str) -> None:
         self._stderr_line("Note", message, "yellow")
 
+    def confirm(self) -> bool:
+        self.close()
+        if not win32.is_terminal(sys.stdin):
+            self.note("Nothing was changed: there is no terminal to ask on. Add --yes.")
+            return False
+        try:
+            return click.confirm("Go ahead?", default=False, err=True)
+        except click.Abort:
+            raise KeyboardInterrupt from None
+
     def progress(self, event: Event) -> None:
         if self.quiet:
             return
@@ -132,7 +142,9 @@ class Output:
 
     def _say_how_to_start_us(self, fixes: Iterable[str]) -> None:
         """For whoever is about to paste a command, in a venv that is not activated or beside a portable Python."""
-        names_us = any(re.search(r"gpu-setup (install|verify|doctor|export|download|cache)\b", fix) for fix in fixes)
+        names_us = any(
+            re.search(r"gpu-setup (install|verify|doctor|undo|export|download|cache)\b", fix) for fix in fixes
+        )
         if names_us and win32.is_terminal(sys.stderr) and not shutil.which("gpu-setup"):
             start = text.command(launch.words())
             self.note(f"gpu-setup is not on PATH. In its place, type: {start}")

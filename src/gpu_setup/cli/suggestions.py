@@ -2,7 +2,7 @@
 
 import click
 
-_INSTEAD = {"uninstall": "Use `pip uninstall`.", "purge": "Did you mean 'clear'?"}
+_INSTEAD = {"uninstall": "Use `pip uninstall`.", "rollback": "Did you mean 'undo'?", "purge": "Did you mean 'clear'?"}
 """pip's commands, whose nearest spelling here means something else."""
 
 

@@ -21,7 +21,7 @@ def _environment_flags(subcommand: str, options: Options) -> list[str]:
 
 def _with_flags(command: Command, options: Options) -> Command:
     subcommand, *arguments = command
-    names_target = not _TARGET_FLAGS.isdisjoint(arguments)
+    names_target = subcommand == "undo" or not _TARGET_FLAGS.isdisjoint(arguments)  # undo's is in its record
     flags = [*_environment_flags(subcommand, options), *([] if names_target else options.target_flags)]
     return (subcommand, *flags, *arguments)
 

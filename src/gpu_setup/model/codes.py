@@ -169,6 +169,8 @@ ErrorCode = Literal[
     "install-incomplete",
     "verify-failed",
     "bench-failed",
+    "undo-nothing",
+    "undo-unavailable",
     "cancelled",
     "interrupted",
     "internal",

@@ -94,23 +94,20 @@ def _new_state(
     )
 
 
-def _ceilings(limits: Sequence[str], resolution: Resolution, inventory: Inventory) -> list[str]:
+def _ceilings(limits: Sequence[str], staged: Inventory) -> list[str]:
     """Without those that a package which is there already exceeds."""
-    versions = {name: package.version for name, package in inventory.by_name.items()} | resolution.versions
     ceilings = []
     for limit in limits:
         name, _, ceiling = limit.partition("<=")
-        if text.numbers(versions.get(name) or "") <= text.numbers(ceiling):
+        if name not in staged.by_name or text.numbers(staged.by_name[name].version) <= text.numbers(ceiling):
             ceilings.append(limit)
     return ceilings
 
 
-def _pins(resolution: Resolution, inventory: Inventory) -> list[str]:
-    versions = {name: package.version for name, package in resolution.build_packages.items()}
-    if resolution.keeps_torch:
-        versions = {name: package.version for name, package in inventory.build_packages.items()} | versions
-    pins = [f"{name}=={versions[name]}" for name in TORCH_AND_COMPANIONS if name in versions]
-    return [*pins, *constraints_of(resolution.build)]
+def _pins(new_state: State, staged: Inventory) -> list[str]:
+    pins = [f"{name}=={staged.by_name[name].version}" for name in TORCH_AND_COMPANIONS if name in staged.by_name]
+    pins += [*(constraints_of(staged.build) if staged.build else ()), *_ceilings(new_state.limits, staged)]
+    return pins + [limit.requirement for limit in new_state.needs if limit.holder == PROJECT and limit.parsed.specifier]
 
 
 def _lasting(resolution: Resolution, staged: Inventory) -> tuple[Limit, ...]:
@@ -123,13 +120,27 @@ def _by_holder(limits: Sequence[Limit], staged: Inventory) -> dict[str, list[str
     """By the stem of the holder's metadata folder."""
     found: dict[str, list[str]] = defaultdict(list)
     for limit in limits:
-        if limit.parsed.specifier and limit.holder != PROJECT:
+        if limit.parsed.specifier and limit.holder in staged.by_name:
             found[staged.by_name[limit.holder].folder.stem].append(limit.requirement)
     return found
 
 
 def _content(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
+
+
+def files_of_state(new_state: State | None, staged: Inventory) -> dict[Path, bytes | None]:
+    """Each file that must differ from what is there, with its new content; None deletes it."""
+    environment = staged.environment
+    contents: dict[Path, bytes | None] = {
+        environment.home / state.FILE: new_state.dumps().encode() if new_state else None
+    }
+    if environment.is_venv and new_state and new_state.pinned and staged.torch:
+        limits = _by_holder(new_state.needs, staged)
+        contents |= pin.holding(environment, _pins(new_state, staged), new_state.links, limits)
+    elif environment.is_venv:
+        contents |= pin.lifted(environment)
+    return {path: content for path, content in contents.items() if content != _content(path)}
 
 
 def changed_files(
@@ -140,14 +151,5 @@ def changed_files(
     flavour_packages: FlavourPackages,
     imports: TriedImports | None,
 ) -> dict[Path, bytes | None]:
-    """Each file that must differ from what is there, with its new content; None deletes it."""
-    environment, new_state = inventory.environment, _new_state(resolution, inventory, request, flavour_packages)
-    new_state = replace(new_state, needs=_lasting(resolution, staged), imports=imports)
-    contents: dict[Path, bytes | None] = {environment.home / state.FILE: new_state.dumps().encode()}
-    if environment.is_venv and new_state.pinned:
-        pins = [*_pins(resolution, inventory), *_ceilings(new_state.limits, resolution, inventory)]
-        pins += [limit.requirement for limit in new_state.needs if limit.holder == PROJECT and limit.parsed.specifier]
-        contents |= pin.holding(environment, pins, new_state.links, _by_holder(new_state.needs, staged))
-    elif environment.is_venv:
-        contents |= pin.lifted(environment)
-    return {path: content for path, content in contents.items() if content != _content(path)}
+    new_state = _new_state(resolution, inventory, request, flavour_packages)
+    return files_of_state(replace(new_state, needs=_lasting(resolution, staged), imports=imports), staged)

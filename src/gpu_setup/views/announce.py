@@ -9,6 +9,7 @@ from gpu_setup import text
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.state import State
 from gpu_setup.export.recipe import Recipe
+from gpu_setup.history.package_set import PackageSet
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import DeviceCheck, PackageChange, PackageCheck, Verification
 from gpu_setup.model.limit import Limit
@@ -93,7 +94,7 @@ def plan(reporter: Reporter, plan: Plan) -> None:
     build(reporter, plan, str(local_path(index_url) or index_url) if index_url else "")
     for name, value in plan.variables.items():
         reporter.step("Sets", f"{name}={value}, in this environment alone")
-    changes(reporter, plan)
+    changes(reporter, plan.changes, plan.download_bytes)
     if plan.pip_is_same and not plan.keep:
         reporter.detail(f"With pip, the same is: {plan.pip_command}")
 
@@ -165,23 +166,45 @@ def _matters(change: PackageChange) -> bool:
     return change.kind in ("downgrade", "remove") or (change.name == "torch" and change.kind != "add")
 
 
-def changes(reporter: Reporter, plan: Plan) -> None:
+def changes(
+    reporter: Reporter, planned: Sequence[PackageChange], download_bytes: int | None = None, *, names_all: bool = False
+) -> None:
     """A long plan names only what may surprise. The other packages are details."""
-    if not plan.changes:
+    if not planned:
         return
-    counts = Counter(change.kind for change in plan.changes)
+    counts = Counter(change.kind for change in planned)
     summary = ", ".join(f"{counts[kind]} to {kind}" for kind in _CHANGES if counts[kind])
-    if plan.download_bytes:
-        summary += f"; up to {text.size(plan.download_bytes)} to fetch"
-    is_short = len(plan.changes) <= _SHORT_PLAN
-    named = [change for change in plan.changes if is_short or _matters(change)]
-    reporter.step("Changes", summary if is_short else f"{summary} (-v lists all)")
+    if download_bytes:
+        summary += f"; up to {text.size(download_bytes)} to fetch"
+    names_all = names_all or len(planned) <= _SHORT_PLAN
+    named = [change for change in planned if names_all or _matters(change)]
+    reporter.step("Changes", summary if names_all else f"{summary} (-v lists all)")
     for kind in _CHANGES:
         if of_kind := [_change(change) for change in named if change.kind == kind]:
             reporter.step("", f"{kind}: {', '.join(of_kind)}")
-    for change in plan.changes:
+    for change in planned:
         if change not in named:
             reporter.detail(f"{change.kind}: {_change(change)}")
+
+
+def going_back(
+    reporter: Reporter, environment: Environment, wanted: PackageSet, planned: Sequence[PackageChange]
+) -> None:
+    reporter.step("Python", f"{environment.python.abi} in {environment.prefix}")
+    how = "passed the check" if wanted.has_passed else "gpu-setup replaced"
+    reporter.step("Back to", f"the packages that {how} on {wanted.when}")
+    changes(reporter, planned, names_all=True)
+
+
+def _done(reporter: Reporter, planned: Sequence[PackageChange]) -> None:
+    if planned:
+        reporter.step("Done", f"{len(planned)} package{'s' if len(planned) > 1 else ''} changed")
+
+
+def gone_back(reporter: Reporter, planned: Sequence[PackageChange], verification: Verification | None) -> None:
+    _done(reporter, planned)
+    if verification and verification.ok:
+        passed(reporter, verification)
 
 
 def dry_run(reporter: Reporter, request: Request, environment: Environment, *, is_for_here: bool) -> None:
@@ -247,8 +270,7 @@ def outcome(reporter: Reporter, plan: Plan, removed: Sequence[str], verification
         reporter.step("Removed", f"also {text.series(unforeseen)}, whose files were in the way")
     if spared := sorted(foreseen - set(removed)):
         reporter.step("Kept", f"{text.series(spared)}, which a new package turns out to need")
-    if plan.changes:
-        reporter.step("Done", f"{len(plan.changes)} package{'s' if len(plan.changes) > 1 else ''} changed")
+    _done(reporter, plan.changes)
     if verification is None:
         reporter.step("Checked", "nothing, as --no-verify asks")
     elif verification.ok:

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename
 
 from gpu_setup.binaries.metadata import with_extras
 from gpu_setup.building import source_files
-from gpu_setup.building.source_builds import SourcePackage
+from gpu_setup.building.source_builds import SourcePackage, is_ours_to_build
 from gpu_setup.building.source_tree import SourceTree
 from gpu_setup.catalog import publishers, stack
 from gpu_setup.catalog.packages import name_of
@@ -104,7 +104,7 @@ class SourcePackages:
     def by_name(self) -> dict[str, SourcePackage]:
         found = {}
         for line, tree in self._trees.items():
-            if _is_ours_to_build(tree):
+            if is_ours_to_build(tree):
                 found[tree.name] = SourcePackage(tree, line)
         for name in (line.name for line in self._lines if line.name and not line.is_direct):
             entry = stack.entry(name)
@@ -135,7 +135,7 @@ class SourcePackages:
                 continue
             tree = replace(tree.under(user_variables()), name=link.project, version=str(link.version))
             tree = replace(tree, uses_torch=tree.uses_torch or lacked_torch)
-            if lacked_torch or _is_ours_to_build(tree):
+            if lacked_torch or is_ours_to_build(tree):
                 found[tree.name] = SourcePackage(tree, link=link)
         return found
 
@@ -185,8 +185,3 @@ class SourcePackages:
     def constraints(self, provided: Collection[str]) -> list[str]:
         packages = [package for package in self.by_name.values() if package.link and package.name not in provided]
         return list(map(self._stand_in, packages))
-
-
-def _is_ours_to_build(tree: SourceTree) -> bool:
-    entry = stack.entry(tree.name)
-    return (tree.uses_torch or entry.builds_on_torch or entry.builds_for_gpu) and not entry.builds_without_torch
