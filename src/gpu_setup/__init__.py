@@ -9,7 +9,7 @@ __version__ = "0.2.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpu_setup.api.detect import Detection, GpuUse, detect
-    from gpu_setup.api.diagnose import Diagnosis, diagnose, verify
+    from gpu_setup.api.diagnose import Diagnosis, diagnose, explain, verify
     from gpu_setup.api.download import Bundle, download
     from gpu_setup.api.install import InstallResult, install
     from gpu_setup.api.plan import plan
@@ -72,6 +72,7 @@ __all__ = [
     "detect",
     "diagnose",
     "download",
+    "explain",
     "install",
     "plan",
     "repair",
@@ -86,7 +87,7 @@ _MODULES = {
     "inputs.options": "Options",
     "views.plan": "ChosenBuild Plan RejectedBuild",
     "api.detect": "Detection GpuUse detect",
-    "api.diagnose": "Diagnosis diagnose verify",
+    "api.diagnose": "Diagnosis diagnose explain verify",
     "api.download": "Bundle download",
     "api.install": "InstallResult install",
     "api.plan": "plan",

@@ -12,7 +12,6 @@ from support.venvs import codes
 from gpu_setup import Options
 from gpu_setup.doctor import examine, pasting
 from gpu_setup.doctor.diagnose import diagnose
-from gpu_setup.doctor.failures import loader, process
 from gpu_setup.verifier import evidence
 
 DOCKER, NIXOS, WSL = {"container": "docker"}, {"distro": "nixos"}, {"wsl": True}
@@ -245,6 +244,6 @@ def test_an_install_under_wsl_tells_a_missing_gpu_from_a_failing_one(install, in
 
 @pytest.mark.parametrize("name", ["windows-rtx-4080", "windows-radeon"])
 def test_cures_for_gpu_errors_on_windows_hold_no_unix_command(name):
-    of_system = "|".join(f"(?:{pattern.removeprefix('(?i)')})" for pattern, _ in (*loader.ERRORS, *process.ERRORS))
-    texts = [row[1] for row in ERRORS if not re.search(of_system, row[1]) and "stub" not in row[1]]
+    of_gpus = [row[1] for row in ERRORS[: [row[1] for row in ERRORS].index("No XPU devices are available.") + 1]]
+    texts = [text for text in of_gpus if "stub" not in text]
     assert len(texts) > 20 and not unix_commands(cause(text, name, "").fix for text in texts)

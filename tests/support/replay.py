@@ -274,6 +274,9 @@ class ReplayHost(Host):
     def exists(self, path):
         return path in self.files or bool(self.children(path))
 
+    def capacity_mib(self, path):
+        return self.spec.get("shm")
+
     def link_name(self, path):
         return self.links.get(path)
 

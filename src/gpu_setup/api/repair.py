@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpu_setup import text
 from gpu_setup.api.install import install
+from gpu_setup.api.plan import plan
 from gpu_setup.api.resources import reporting
 from gpu_setup.changes.changes import Changes
 from gpu_setup.compat.survey import Survey
@@ -24,6 +25,7 @@ from gpu_setup.staging.stage import Stage
 from gpu_setup.swap.commit import commit
 from gpu_setup.swap.exclusive import exclusive
 from gpu_setup.system import interrupts
+from gpu_setup.views.plan import Plan
 
 
 def _needs_install(findings: Sequence[Finding]) -> bool:
@@ -36,6 +38,10 @@ def _leftovers(findings: Sequence[Finding]) -> list[Finding]:
 
 def _packages(findings: Sequence[Finding]) -> list[str]:
     return list(dict.fromkeys(name for finding in findings if finding.fixable for name in finding.packages))
+
+
+def _imports(findings: Sequence[Finding]) -> list[str]:
+    return [wanted for finding in findings if finding.fixable for wanted in finding.imports]
 
 
 def _needs_toolkit(findings: Sequence[Finding]) -> bool:
@@ -65,8 +71,9 @@ def within_record(configured: Options, given: Options) -> Options:
 
 def _install_step(findings: Sequence[Finding], options: Options) -> str:
     """With every source that the user may not have in mind."""
-    toolkit = ["--toolkit"] if _needs_toolkit(findings) else []
-    step = command("install", *toolkit, *_packages(findings), *as_recorded(options, _record(options)).source_flags)
+    flags = ["--toolkit"] if _needs_toolkit(findings) else []
+    flags += [word for wanted in _imports(findings) for word in ("--import", wanted)]
+    step = command("install", *flags, *_packages(findings), *as_recorded(options, _record(options)).source_flags)
     if indexes := uv_config.sources_of_project(user_variables()):
         return step + f"\nwith {text.series(indexes)}, from this folder's settings for uv"
     return step
@@ -76,6 +83,17 @@ def fixes(findings: Sequence[Finding], options: Options) -> list[str]:
     """What `repair` would do about these findings."""
     steps = [_install_step(findings, options)] if _needs_install(findings) else []
     return steps + [f"remove {finding.evidence}" for finding in _leftovers(findings)]
+
+
+def _for_install(findings: Sequence[Finding], options: Options) -> Options:
+    recorded = as_recorded(options, _record(options))
+    packages = (*recorded.packages, *_packages(findings))
+    return replace(recorded, packages=packages, toolkit=_needs_toolkit(findings), imports=_imports(findings))
+
+
+def plan_repair(findings: Sequence[Finding], options: Options, progress: Progress | None = None) -> Plan | None:
+    """The dry run of its install; None if it needs none."""
+    return plan(_for_install(findings, options), progress) if _needs_install(findings) else None
 
 
 def repair(
@@ -88,8 +106,7 @@ def repair(
     """Applies the fixes that lie inside the environment."""
     options = options or Options()
     if _needs_install(findings):
-        recorded = replace(as_recorded(options, _record(options)), toolkit=_needs_toolkit(findings))
-        install(replace(recorded, packages=(*recorded.packages, *_packages(findings))), progress, host=host)
+        install(_for_install(findings, options), progress, host=host)
     if _leftovers(findings):
         _remove_leftovers(options, progress)
 

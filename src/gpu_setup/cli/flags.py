@@ -107,7 +107,9 @@ target = _together(
     option("--backend", metavar="NAME", once=True, help="cuda, rocm, xpu, or a flavour such as cu126 or rocm7.2."),
     option("--gpu", metavar="SPEC", many=True, help='A GPU that is not here: "RTX 5090", gfx1151, sm_86, 10de:2684.'),
     option("--driver", metavar="VERSION", once=True, help="That GPU's NVIDIA driver. Default: the newest it takes."),
-    option("--machine", metavar="FILE", many=True, help="The output of `detect --json` on another machine."),
+    option(
+        "--machine", metavar="FILE", many=True, help="Another machine's `detect --json` or torch.utils.collect_env."
+    ),
 )
 python = _together(
     option(

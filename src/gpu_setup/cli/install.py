@@ -52,6 +52,13 @@ def _with_venv_settled(values: dict[str, Any], output: Output) -> dict[str, Any]
 @flags.option(
     "--toolkit", help="Keep a CUDA or ROCm compiler in the environment, for packages that compile at run time."
 )
+@flags.option(
+    "--import",
+    "imports",
+    metavar="MODULE[:NAME]",
+    many=True,
+    help="Something that must import. Its package moves to the nearest release that has it.",
+)
 @flags.option("--no-verify", help="Do not compute with the result.")
 @flags.option("--require-gpu", help="Fail unless torch ends up on a GPU of this machine.")
 @flags.option("--no-pin", help="Let a later `pip install` swap torch; lifts an earlier pin.")

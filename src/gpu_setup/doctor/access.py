@@ -1,5 +1,6 @@
 """May this process reach the GPU: containers, permissions and variables."""
 
+import re
 from collections.abc import Iterator
 
 from gpu_setup.doctor.facts import Facts
@@ -10,6 +11,7 @@ from gpu_setup.selection.fit import doubts_under_wsl
 from gpu_setup.text import series
 
 _NOBODY = 65534
+NO_UVM = "This container was given the GPU without /dev/nvidia-uvm, which CUDA needs although nvidia-smi does not."
 _MASKS: dict[Backend, tuple[str, ...]] = {
     "cuda": ("CUDA_VISIBLE_DEVICES",),
     "rocm": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
@@ -52,6 +54,24 @@ def container_capabilities(facts: Facts) -> Iterator[Finding]:
         yield Finding("container-no-compute", "error", message, evidence, remedies.pass_in_libcuda(machine))
 
 
+def lacks_uvm(machine: Machine) -> bool:
+    """nvidia-smi works without that device, and CUDA does not. Outside a container, the driver makes it when asked."""
+    has_card = any(re.fullmatch(r"/dev/nvidia\d+", node.path) for node in machine.nodes)
+    return bool(machine.container) and has_card and not (machine.node("/dev/nvidia-uvm") or machine.jetson)
+
+
+def container_uvm(facts: Facts) -> Iterator[Finding]:
+    """A sandbox may provide it in another way, so it is an error only once the GPU has failed."""
+    was_tried = facts.verification is not None and len(facts.verification.devices) > 1
+    if (
+        facts.chosen("nvidia")
+        and lacks_uvm(facts.machine)
+        and not (was_tried and facts.verification and facts.verification.ok)
+    ):
+        severity: Severity = "error" if was_tried else "warning"
+        yield Finding("container-no-compute", severity, NO_UVM, fix=remedies.pass_in_uvm())
+
+
 def job_has_gpus(machine: Machine) -> bool:
     """Slurm lists those that it has granted."""
     return any(name.startswith("SLURM_") and value for name, value in machine.variables.items())
@@ -64,7 +84,7 @@ def job(facts: Facts) -> Iterator[Finding]:
     nodes = [node for node in map(machine.node, _needed_nodes(facts)) if node]
     is_withheld = machine.nvidia.smi == "no-devices" or any(not node.usable for node in nodes)
     is_unlisted = not gpus[0].attached and gpus[0].kernel_driver == "amdgpu"
-    if is_withheld or is_unlisted or any(not _visible(value, 1 << 10) for value in _masks(facts).values()):
+    if is_withheld or is_unlisted or any(not visible(value, 1 << 10) for value in masks(facts).values()):
         message = f"This node has {gpus[0].name}, but this {machine.job} job was given no GPU."
         yield Finding("job-no-gpu", "error", message, fix=remedies.ask_for_gpu(machine))
 
@@ -95,7 +115,7 @@ def permissions(facts: Facts) -> Iterator[Finding]:
         yield Finding("device-access-temporary", "info", message, fix=f"sudo usermod -aG {lent[0].group} $USER")
 
 
-def _visible(value: str, count: int) -> int:
+def visible(value: str, count: int) -> int:
     """How many of `count` devices a mask leaves. The runtimes stop reading at the first entry that is no device."""
     seen = 0
     for entry in map(str.strip, value.split(",")):
@@ -106,15 +126,15 @@ def _visible(value: str, count: int) -> int:
     return min(seen, count)
 
 
-def _masks(facts: Facts) -> dict[str, str]:
+def masks(facts: Facts) -> dict[str, str]:
     """The variables that hide this backend's GPUs, in the order in which they apply."""
     variables = facts.machine.variables
-    masks = {name: variables[name] for name in _MASKS.get(facts.selection.backend, ()) if name in variables}
-    if "HIP_VISIBLE_DEVICES" in masks:  # then HIP ignores the CUDA one
-        masks.pop("CUDA_VISIBLE_DEVICES", None)
-    if masks.get("ZE_AFFINITY_MASK") == "":  # an empty Level Zero mask is no mask
-        del masks["ZE_AFFINITY_MASK"]
-    return masks
+    found = {name: variables[name] for name in _MASKS.get(facts.selection.backend, ()) if name in variables}
+    if "HIP_VISIBLE_DEVICES" in found:  # then HIP ignores the CUDA one
+        found.pop("CUDA_VISIBLE_DEVICES", None)
+    if found.get("ZE_AFFINITY_MASK") == "":  # an empty Level Zero mask is no mask
+        del found["ZE_AFFINITY_MASK"]
+    return found
 
 
 def hidden(facts: Facts) -> Iterator[Finding]:
@@ -123,19 +143,19 @@ def hidden(facts: Facts) -> Iterator[Finding]:
         return
     cards = [gpu for gpu in machine.gpus if gpu.vendor == selection.gpus[0].vendor]
     count = len([gpu for gpu in cards if gpu.attached] or cards)
-    visible = count
+    left = count
     if any(gpu.arch in ("gfx942", "gfx950", "pvc") for gpu in cards):  # one such card can be eight devices
-        visible = count * 8
-    for name, value in _masks(facts).items():
-        setting, visible = f"{name}={value!r}", _visible(value, visible)
-        if not visible:
+        left = count * 8
+    for name, value in masks(facts).items():
+        setting, left = f"{name}={value!r}", visible(value, left)
+        if not left:
             # Unset, it would show a job the GPUs of others too.
             in_job = "The scheduler sets it to the job's own GPUs. Remove what overrides that, and start a new job."
             fix = in_job if machine.job else remedies.unset(machine, name)
             yield Finding("gpu-hidden", "error", f"{name} hides every GPU.", setting, fix)
             return
-        if visible < len(selection.gpus):
-            yield Finding("gpu-hidden", "info", f"{name} leaves {visible} of {count} GPUs visible.", setting)
+        if left < len(selection.gpus):
+            yield Finding("gpu-hidden", "info", f"{name} leaves {left} of {count} GPUs visible.", setting)
 
 
 def mig(facts: Facts) -> Iterator[Finding]:
@@ -197,4 +217,4 @@ def wsl_rocm(facts: Facts) -> Iterator[Finding]:
     yield Finding("wsl-rocm", "error", " ".join(dict.fromkeys(sentences)), failure.detail, fix)
 
 
-CHECKS = (container, container_capabilities, job, permissions, hidden, mig, override, wsl_rocm)
+CHECKS = (container, container_capabilities, container_uvm, job, permissions, hidden, mig, override, wsl_rocm)

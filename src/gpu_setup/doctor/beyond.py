@@ -1,4 +1,4 @@
-"""OpenCL, other GPU libraries and compiler headers. None of it bears on torch, so all of it is info."""
+"""OpenCL, other GPU libraries, compiler headers and shared memory. torch computes without them, so all is info."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,8 @@ from gpu_setup.model.fix import command
 from gpu_setup.selection import remedies
 from gpu_setup.text import series
 
+_TOO_LITTLE_SHARED_MIB = 256
+"""Containers get 64 unless they are given more."""
 _DRIVERS: dict[Vendor, str] = {
     "amd": "Mesa's Rusticl",
     "intel": "Intel's compute runtime",
@@ -65,4 +67,12 @@ def headers(facts: Facts) -> Iterator[Finding]:
             )
 
 
-CHECKS = (opencl, libraries, headers)
+def shared_memory(facts: Facts) -> Iterator[Finding]:
+    """Only doctor asks, since an image is rarely run where it is built."""
+    size = facts.machine.shared_memory_mib
+    if facts.toolchain and size is not None and size <= _TOO_LITTLE_SHARED_MIB:
+        message = f"/dev/shm holds only {size} MB of shared memory, which DataLoader workers and NCCL soon fill."
+        yield Finding("shared-memory-small", "info", message, fix=remedies.more_shared_memory(facts.machine))
+
+
+CHECKS = (shared_memory, opencl, libraries, headers)

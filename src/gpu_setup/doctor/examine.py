@@ -8,7 +8,7 @@ from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, name_of
 from gpu_setup.compat.survey import Survey
 from gpu_setup.doctor import gather, running, toolchain
 from gpu_setup.doctor.diagnose import can_try_gpus, diagnose, softened
-from gpu_setup.doctor.facts import Facts
+from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.doctor.second_opinion import constraints_beside
 from gpu_setup.environment import damage
 from gpu_setup.environment.inventory import Inventory
@@ -23,14 +23,18 @@ from gpu_setup.model.errors import ResolutionError
 from gpu_setup.selection.rank import rank, serves
 from gpu_setup.selection.refusal import check_platform, refusal
 from gpu_setup.selection.target import Target
-from gpu_setup.verifier import experiment, job, packages
+from gpu_setup.verifier import experiment, features, job, packages
 from gpu_setup.verifier.job import Job
 
 _WORTH_SAYING: tuple[Code, ...] = ("build-declared", "gpu-unsupported", "library-shadowed", "probe-failed")
 
 
 def facts_of_machine(target: Target) -> Facts:
-    return Facts(target.constraints(known.builds(target.python.platform)))
+    """A report from torch.utils.collect_env also names the build that is installed there."""
+    version, _, flavour = (target.machine.reported_torch or "").partition("+")
+    build = known.find(version, flavour, target.python.platform)
+    constraints = target.constraints(known.builds(target.python.platform))
+    return Facts(constraints, Installed(build=build, present=True) if build else None)
 
 
 def facts_of_environment(target: Target, survey: Survey) -> Facts:
@@ -100,7 +104,7 @@ def _counts(failure: ImportFailure, inventory: Inventory) -> bool:
     return False
 
 
-def _with_imports(facts: Facts, survey: Survey) -> Facts:
+def _with_imports(facts: Facts, survey: Survey, also: Sequence[str]) -> Facts:
     """Of the packages that use torch or the GPU, and those that an install has named."""
     inventory, verification = survey.inventory, facts.verification
     if verification is None or not verification.cpu_ok:
@@ -108,7 +112,9 @@ def _with_imports(facts: Facts, survey: Survey) -> Facts:
     tried, check = inventory.tried_imports, job_for(facts, inventory)
     names = [name for name, package in inventory.by_name.items() if uses_torch(package)]
     imports = try_imports(
-        check if verification.ok else replace(check, backend="cpu"), inventory, (*names, *survey.packages, *tried.named)
+        check if verification.ok else replace(check, backend="cpu"),
+        inventory,
+        (*names, *survey.packages, *tried.named, *also),
     )
     failures: dict[str, ImportFailure] = {}
     for failure in (failure for failure in imports.failures if _counts(failure, inventory)):
@@ -117,10 +123,21 @@ def _with_imports(facts: Facts, survey: Survey) -> Facts:
     return replace(facts, verification=replace(verification, imports=imports.checks), import_failures=imports.failures)
 
 
-def with_run(facts: Facts, survey: Survey, host: Host) -> Facts:
-    """Runs torch, and gathers what only a failure makes worth its time."""
+def with_peers(facts: Facts, inventory: Inventory) -> Facts:
+    """An all-reduce, of which doctor speaks only if the experiment has found its cure."""
+    verification = facts.verification
+    if verification is None or not verification.ok:
+        return facts
+    check = features.all_reduce(job_for(facts, inventory), verification, facts.machine.os)
+    return (
+        replace(facts, verification=replace(verification, features=(check,))) if check and check.passes_with else facts
+    )
+
+
+def with_run(facts: Facts, survey: Survey, host: Host, also: Sequence[str] = ()) -> Facts:
+    """Runs torch, and gathers what only a failure makes worth its time. `also` names more packages to import."""
     facts = with_gpu_users(replace(facts, verification=_run_torch(facts, survey)), host)
-    facts = _with_imports(facts, survey)
+    facts = _with_imports(facts, survey, also)
     if facts.installed and any(map(running.may_be_damage, diagnose(facts))):
         if outdated := tuple(survey.inventory.outdated):
             return replace(facts, installed=replace(facts.installed, outdated=outdated))
@@ -160,7 +177,7 @@ def as_verdict(findings: Sequence[Finding], verification: Verification | None) -
     torch_passed = verification is not None and verification.ok
     shown = []
     for finding in findings:
-        if finding.code == "feature-failed" or failed.intersection(finding.packages):
+        if finding.code in ("feature-failed", "peer-to-peer") or failed.intersection(finding.packages):
             shown.append(replace(finding, severity="error"))
         elif finding.severity == "error":
             shown.append(softened(finding) if torch_passed else finding)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gpu_setup.catalog import known
+from gpu_setup.catalog import known, stack
 from gpu_setup.compat.model import Conflict
 from gpu_setup.doctor.toolchain import Toolchain, ToolkitLack
 from gpu_setup.environment.mismatches import MovedRuntime
@@ -50,6 +50,11 @@ class Installed:
     removed_triton: str | None = None
     unknown_to_triton: tuple[str, ...] = ()
     """The labels of the cards that its assembler refuses."""
+    gpu_packages: tuple[str, ...] = ()
+    """Those beside torch's build that have GPU code of their own."""
+    extensions: tuple[str, ...] = ()
+    """Those that are compiled against torch."""
+    has_numpy: bool = True
     lacks_toolkit: ToolkitLack | None = None
     dead_pin: str | None = None
     """The address of a version 1 pin that is not this environment's."""
@@ -68,6 +73,25 @@ class Facts:
     """One at most for each package."""
     gpu_users: tuple[str, ...] = ()
     """The processes that hold a GPU which was found busy."""
+    is_of_program: bool = False
+    """Whether the error to explain is that of a user's program, and not of our own check."""
+    culprit: str = "torch"
+    """The package in which that error arose. Empty if it does not show."""
+
+    @property
+    def subject(self) -> str:
+        """The culprit, to begin a sentence."""
+        return "This torch" if self.culprit == "torch" else self.culprit or "A package"
+
+    @property
+    def in_sentence(self) -> str:
+        """Likewise, inside one."""
+        return "this torch" if self.culprit == "torch" else self.culprit or "a package"
+
+    @property
+    def is_culprit_for_gpu(self) -> bool:
+        is_installed = self.installed is not None and self.culprit in self.installed.gpu_packages
+        return is_installed or (self.culprit != "torch" and bool(stack.entry(self.culprit).proof))
 
     @property
     def variables_were_tried(self) -> bool:

@@ -45,7 +45,7 @@ def _around_obstacle(package: str, obstacle: Obstacle, constraints: BuildConstra
     return f"{fix}, with --cpu." if is_of_torch and constraints.selection.gpus else f"{fix}."
 
 
-def _adding(absent: Missing) -> str:
+def adding(absent: Missing) -> str:
     """A module's name may be a stranger's package, so that is left to the user."""
     top = absent.module.partition(".")[0]
     if name := next((row["name"] for row in table("modules") if row["module"] == top), None):
@@ -60,7 +60,7 @@ def _way_out(failure: ImportFailure, constraints: BuildConstraints) -> str:
     if failure.obstacle:
         return _around_obstacle(package, failure.obstacle, constraints)
     if absent := [missing for missing in failure.missing if missing.provider is None]:
-        return _adding(absent[0])
+        return adding(absent[0])
     if package == PROJECT:
         return "No release of a package that is allowed here cures it. The project's code may need a change."
     return f"No other release that is allowed here cures it. Tell its makers, or remove it: pip uninstall {package}"

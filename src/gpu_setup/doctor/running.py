@@ -1,12 +1,11 @@
 """Turns the verifier's failure into a cause: by experiment if one found it, else by the error's text."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from gpu_setup import text
 from gpu_setup.catalog.packages import COMPANIONS
 from gpu_setup.doctor.facts import Facts
-from gpu_setup.doctor.failures import cuda, gpu, hip, loader, process
+from gpu_setup.doctor.failures import table
 from gpu_setup.doctor.failures.known import Cause
 from gpu_setup.model import DeviceCheck, Finding
 from gpu_setup.model.codes import Code
@@ -14,7 +13,6 @@ from gpu_setup.model.fix import REPORT, command
 from gpu_setup.model.report import CheckStatus
 from gpu_setup.selection import remedies
 
-KNOWN_ERRORS = (*cuda.ERRORS, *hip.ERRORS, *loader.ERRORS, *gpu.ERRORS, *process.ERRORS)
 _OF_A_VARIABLE: tuple[Code, ...] = ("allocator-setting", "library-shadowed", "libcuda-shadowed")
 _HOW: dict[CheckStatus, str] = {
     "wrong-result": "gives wrong numbers in",
@@ -26,12 +24,8 @@ _HOW: dict[CheckStatus, str] = {
 
 
 def _by_text(failure: DeviceCheck, facts: Facts) -> Cause | None:
-    for pattern, meaning in KNOWN_ERRORS:
-        if found := re.search(pattern, failure.detail, re.S):
-            known = meaning if isinstance(meaning, Cause) else meaning(facts, found)
-            if known:
-                return known
-    return None
+    known = table.explain(failure.detail, facts, "check")
+    return known[1] if known else None
 
 
 def _what_happens(failure: DeviceCheck) -> str:

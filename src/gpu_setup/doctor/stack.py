@@ -9,9 +9,9 @@ from gpu_setup.compat import wording
 from gpu_setup.compat.model import Conflict, ConflictKind
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.doctor.failures import gpu as gpu_errors
-from gpu_setup.doctor.failures import tools
+from gpu_setup.doctor.failures import table, tools
 from gpu_setup.model import Build, Finding, PackageCheck, Verification
-from gpu_setup.model.fix import command
+from gpu_setup.model.fix import REPORT, command
 from gpu_setup.model.report import CheckStatus
 from gpu_setup.selection import remedies
 from gpu_setup.selection.constraints import BuildConstraints
@@ -186,10 +186,14 @@ def toolkit(facts: Facts, found: Installed) -> Iterator[Finding]:
 
 def features(facts: Facts, found: Installed) -> Iterator[Finding]:
     for check in facts.verification.features if facts.verification else ():
-        if check.status != "ok":
-            message = f"{check.step} {_HOW.get(check.status, 'fails')} on {check.device}."
+        message = f"{check.step} {_HOW.get(check.status, 'fails')} on {check.device}."
+        if check.passes_with:
+            message += f" It passes with {check.passes_with}, so the GPUs cannot reach each other's memory directly."
+            yield Finding("peer-to-peer", "error", message, check.detail, remedies.no_peer_to_peer())
+        elif check.status != "ok":
+            known = table.explain(check.detail, facts, "program")
             fix = tools.for_error(check.detail, stack.Entry(), facts.constraints)
-            fix = fix or command("doctor") + " names what is missing, if it is a compiler, a header or a library."
+            fix = fix or (f"{known[1].message} " + known[1].fix if known else REPORT)
             yield Finding("feature-failed", "error", message, check.detail, fix)
 
 

@@ -13,9 +13,9 @@ from gpu_setup.imports.statements import Statement
 from gpu_setup.verifier import evidence
 
 _LACKS = (
-    re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
+    re.compile(r"cannot import name\s+'(?P<name>\w+)'\s+from\s+'(?P<module>[\w.]+)'"),
     re.compile(r"(?<!initialized )module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
-    re.compile(r"No module named '(?P<module>[\w.]+)'(?P<name>)"),
+    re.compile(r"No module named '?(?P<module>\w+(\.\w+)*)(?P<name>)"),
 )
 _NOT_FOUND = re.compile(
     r"([\w+.-]+): cannot open shared object|Library not loaded: \S*?([\w+.-]+\.dylib)|^(lib[\w+.-]+) not found$", re.M
@@ -93,7 +93,11 @@ class Owners:
 
     def __init__(self, inventory: Inventory) -> None:
         self._records = {name: f"\n{_listing(package)}" for name, package in inventory.by_name.items()}
+        self._editable = {name for name, package in inventory.by_name.items() if package.is_editable}
         self.of = cache(self._owner)
+
+    def is_editable(self, package: str) -> bool:
+        return package in self._editable
 
     def _owner(self, module: str) -> str | None:
         """That of its nearest parent, if the module itself is not there."""
@@ -113,6 +117,12 @@ def _listing(package: Distribution) -> str:
 def _packages_in(raised: Raised, owners: Owners) -> list[str]:
     """The innermost first."""
     return list(dict.fromkeys(filter(None, map(owners.of, reversed(raised.modules)))))
+
+
+def lacked_in(message: str) -> tuple[str, str] | None:
+    """The module that an error says is missing, or that lacks a name; and that name."""
+    found = next(filter(None, (pattern.search(message) for pattern in _LACKS)), None)
+    return (found["module"], found["name"]) if found else None
 
 
 def _missing(chain: Sequence[Raised], package: str, owners: Owners) -> Iterator[Missing]:

@@ -45,6 +45,8 @@ def _packages_in(folder: Path) -> list[Path]:
 class ProjectCode(Distribution):
     root: Path
     requires: tuple[str, ...]
+    wanted: tuple[str, ...] = ()
+    """The imports of --import."""
 
     @cached_property
     def _scripts(self) -> list[Path]:
@@ -112,14 +114,15 @@ class ProjectCode(Distribution):
             found.append(
                 Statement(self.name, f"{inner.parent.name}.{inner.name}", origin=str(inner.relative_to(self.root)))
             )
+        for module, _, name in (wanted.partition(":") for wanted in self.wanted):
+            found.append(Statement(self.name, module, (name,) if name else (), True, "--import"))
         first: dict[object, Statement] = {}
         for statement in found:
             first.setdefault((statement.module, statement.names), statement)
         return list(first.values())
 
 
-def code_in(root: Path, requires: Collection[str]) -> ProjectCode:
-    root = root.resolve()
-    return ProjectCode(
-        PROJECT, PROJECT_VERSION, root / "unwritten.dist-info", root, tuple(sorted({"torch", *requires}))
-    )
+def code_in(root: Path, requires: Collection[str], wanted: Collection[str] = ()) -> ProjectCode:
+    """`root` need not be there, for a project that is nothing but the `wanted` imports."""
+    root, required = root.resolve(), tuple(sorted({"torch", *requires}))
+    return ProjectCode(PROJECT, PROJECT_VERSION, root / "unwritten.dist-info", root, required, tuple(wanted))

@@ -25,7 +25,7 @@ _VALUES = {
 """The pattern of each option that takes a word, and what to tell whoever misses it."""
 _LISTS = (
     *("packages", "requirements", "constraints", "gpu", "machine", "find_links", "editable", "extra", "group"),
-    *("only_binary", "no_binary", "config_settings", "extra_index_url", "trusted_host", "wheels_from"),
+    *("only_binary", "no_binary", "config_settings", "extra_index_url", "trusted_host", "wheels_from", "imports"),
 )
 _SYSTEMS = {"linux": "linux", "win": "windows", "mac": "macos", "darwin": "macos", "osx": "macos"}
 
@@ -86,6 +86,8 @@ class Options:
     toolkit: bool = False
     wheels_from: Sequence[str] = ()
     """The names or addresses of publishers whose ready wheels may be taken."""
+    imports: Sequence[str] = ()
+    """Those of --import, each as "module" or "module:name"."""
 
     def _respell(self) -> None:
         for name in _LISTS:
@@ -111,6 +113,9 @@ class Options:
             raise UsageError("usage", "--system and --venv name different environments.", "Give one.")
         if self.require_hashes and self.no_require_hashes:
             raise UsageError("usage", "--require-hashes and --no-require-hashes contradict each other.", "Give one.")
+        for wanted in self.imports:
+            if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*(:[^\W\d]\w*)?", wanted):
+                raise _bad_value(wanted, "import", "MODULE or MODULE:NAME, such as huggingface_hub:cached_download")
         for setting in self.config_settings:
             if "=" not in setting:
                 raise _bad_value(setting, "config_settings", "KEY=VALUE")

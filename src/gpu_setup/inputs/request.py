@@ -83,6 +83,8 @@ class Request:
     pin: bool
     strict: bool
     toolkit: bool
+    imports: tuple[str, ...]
+    """What must import besides the packages, as "module" or "module:name"."""
 
     @property
     def has_no_source(self) -> bool:
@@ -260,4 +262,5 @@ def read_request(options: Options, environment: Environment, target: Target) -> 
         pin=not options.no_pin,
         strict=options.strict,
         toolkit=options.toolkit,
+        imports=tuple(options.imports),
     )

@@ -43,6 +43,16 @@ class Host:
     def exists(self, path: str) -> bool:
         return os.path.exists(path)
 
+    def capacity_mib(self, path: str) -> int | None:
+        """That of the file system at this path. None also for one without a limit."""
+        if sys.platform == "win32":
+            return None
+        try:
+            found = os.statvfs(path)
+        except OSError:
+            return None
+        return found.f_blocks * found.f_frsize >> 20 if found.f_blocks else None
+
     def link_name(self, path: str) -> str | None:
         """The last component of where a symbolic link points."""
         try:

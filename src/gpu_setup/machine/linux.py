@@ -73,6 +73,7 @@ def system(host: Host, machine: Machine) -> Machine:
         jetson=f"{tegra[1]}.{tegra[2]}" if tegra else None,
         scheduler=None if job else scheduler,
         job=job,
+        shared_memory_mib=host.capacity_mib("/dev/shm"),
         secure_boot=secure_boot.endswith("\x01") if secure_boot else None,
     )
 

@@ -1,4 +1,4 @@
-"""Reads the output of `detect --json`, or the copy of it inside a `doctor --report`."""
+"""Reads the output of `detect --json`, the copy of it inside a `doctor --report`, or torch's own report."""
 
 import re
 from dataclasses import replace
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from gpu_setup.hardware import amd
+from gpu_setup.machine import collect_env
 from gpu_setup.model import Machine, Vendor
 from gpu_setup.model.errors import InputError
 from gpu_setup.system import files
@@ -15,7 +16,7 @@ SCHEMA = 1
 _ARCH = {"nvidia": r"\d{1,2}\.\d", "amd": amd.TARGET.pattern}
 
 
-def _check(machine: Machine) -> None:
+def _checked(machine: Machine) -> Machine:
     if len(machine.gpus) > 1024:
         raise ValueError("it lists more than 1024 GPUs")
     for gpu in machine.gpus:
@@ -28,6 +29,7 @@ def _check(machine: Machine) -> None:
     for version in (driver.version, driver.library_version, machine.glibc, python, machine.jetson):
         if version is not None and not re.fullmatch(r"\d{1,6}(\.\d{1,6})*", version):
             raise ValueError(f"{version!r} is not a version")
+    return machine
 
 
 def read(path: Path) -> Machine:
@@ -35,14 +37,15 @@ def read(path: Path) -> Machine:
     if fenced := re.search(r"^```json\n(.*?)^```", text, re.M | re.S):
         text = fenced[1]
     try:
+        if not text.lstrip().startswith("{") and collect_env.is_one(text):
+            return _checked(collect_env.read(text))
         data = serial.loads(text)
         schema = data.get("schema") if isinstance(data, dict) else None
         if isinstance(schema, int) and schema > SCHEMA:
             raise InputError("machine-invalid", f"{path} was written by a newer gpu-setup.", "Upgrade gpu-setup.")
         if schema != SCHEMA:
             raise ValueError('it has no "schema": 1')
-        machine = serial.load(Machine, data)
-        _check(machine)
+        machine = _checked(serial.load(Machine, data))
     except ValueError as error:
         fix = "On the other machine, run: gpu-setup detect --json > machine.json"
         raise InputError("machine-invalid", f"{path} is not a machine file: {error}.", fix) from None

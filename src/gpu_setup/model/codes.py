@@ -41,6 +41,8 @@ AccessCode = Literal[
     "mig-no-instance",
     "hsa-override",
     "wsl-rocm",
+    "shared-memory-small",
+    "peer-to-peer",
 ]
 EnvironmentCode = Literal[
     "torch-missing",
@@ -61,6 +63,7 @@ EnvironmentCode = Literal[
     "long-paths",
     "pin-broken",
     "python-emulated",
+    "packages-changed",
 ]
 StackCode = Literal[
     "package-incompatible",
@@ -97,6 +100,16 @@ BeyondTorchCode = Literal[
 CheckCode = Literal[HardwareCode, DriverCode, AccessCode, EnvironmentCode, StackCode, RunningCode, BeyondTorchCode]
 """What doctor's checks find."""
 
+ProgramCode = Literal[
+    "error-unknown",
+    "error-not-repeated",
+    "other-python",
+    "module-shadowed",
+    "program-fault",
+    "gpu-memory",
+    "feature-unsupported",
+]
+"""What only the error of a user's program can show."""
 OtherFindingCode = Literal[
     "check-crashed",
     "target-declared",
@@ -127,6 +140,8 @@ ErrorCode = Literal[
     "config-unreadable",
     "bundle-invalid",
     "bundle-unreadable",
+    "log-invalid",
+    "log-unreadable",
     "url-invalid",
     "project-unclear",
     "python-not-found",
@@ -175,5 +190,5 @@ ErrorCode = Literal[
     "interrupted",
     "internal",
 ]
-Code = Literal[CheckCode, OtherFindingCode, ErrorCode]
+Code = Literal[CheckCode, ProgramCode, OtherFindingCode, ErrorCode]
 """Errors and findings share their codes, since one fault can be met as either."""

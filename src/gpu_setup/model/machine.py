@@ -117,6 +117,10 @@ class Machine:
     """Whether a Mac is a virtual machine."""
     library_origins: dict[str, str] = field(default_factory=dict)
     """The variable or file that leads the loader to each of `libraries`, unless it lies in a usual folder."""
+    shared_memory_mib: int | None = None
+    """The size of /dev/shm."""
+    reported_torch: str | None = None
+    """The build that a report from torch.utils.collect_env names."""
 
     def node(self, path: str | None) -> DeviceNode | None:
         return next((node for node in self.nodes if node.path == path), None)

@@ -38,6 +38,8 @@ class Finding:
     """Whether `doctor --fix` can apply the fix."""
     packages: tuple[str, ...] = ()
     """The packages beside torch that it is about, as `doctor --fix` would pass them to `install`."""
+    imports: tuple[str, ...] = ()
+    """What `doctor --fix` would pass to `install --import`."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class DeviceCheck:
     detail: str = ""
     package: str = ""
     """The package beside torch that failed, if it was not torch itself."""
+    passes_with: str = ""
+    """For a step of `verify --full` that failed: the setting, as NAME=VALUE, with which it passes."""
 
 
 @dataclass(frozen=True)

@@ -93,9 +93,9 @@ class Proof:
 
 
 def _code_of_project(request: Request, staged: Inventory) -> ProjectCode | None:
-    if request.project is None or not request.project.is_whole:
-        return None
-    return code_in(request.project.root, named(request.requirements, staged))
+    if request.project and request.project.is_whole:
+        return code_in(request.project.root, named(request.requirements, staged), request.imports)
+    return code_in(staged.environment.work / "no-project", (), request.imports) if request.imports else None
 
 
 def prove(

@@ -1,6 +1,7 @@
 """The error for when no build fits."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from gpu_setup.catalog import known
 from gpu_setup.catalog.packages import COMPANIONS
@@ -80,6 +81,20 @@ def _no_wheel_for_python(rejected: Sequence[Rejection], constraints: BuildConstr
     )
 
 
+def _older_python_would_do(rejected: Sequence[Rejection], constraints: BuildConstraints) -> ResolutionError | None:
+    """The builds that have this Python are too new for the system, and those that run on it are too old for it."""
+    builds = {rejection.build.name: rejection.build for rejection in rejected}
+    fits = rank([replace(build, pythons=()) for build in builds.values()], constraints).fits
+    if not fits:
+        return None
+    last, python = builds[fits[0].build.name], constraints.python
+    pythons = sorted((abi for abi in last.pythons if "t" not in abi), key=numbers)
+    system = f"{'macOS' if constraints.machine.os == 'macos' else 'glibc'} {python.os_version}"
+    message = f"torch {last.version} is the last that runs on {system}, and it has no wheel for Python {python.abi}."
+    fix = f"Make the environment with Python {pythons[0]} to {pythons[-1]}, or upgrade the system."
+    return ResolutionError("python-unsupported", message, fix)
+
+
 def refusal(
     rejected: Sequence[Rejection], constraints: BuildConstraints, failures: Sequence[str] = ()
 ) -> ResolutionError:
@@ -95,6 +110,8 @@ def refusal(
     only_system_is_in_the_way = any(constraints.python.abi in rejection.build.pythons for rejection in of("os"))
     if of("python") and not only_system_is_in_the_way:
         return _no_wheel_for_python(of("python"), constraints)
+    if of("os") and (error := _older_python_would_do(of("python"), constraints)):
+        return error
     if too_new := of("os") or of("driver"):
         oldest = too_new[-1]
         message = f"No build suits this system: even torch {oldest.build.name} {wording.rejection(oldest)}."

@@ -326,6 +326,30 @@ def pass_in_libcuda(machine: Machine) -> str:
     return "Start it with: docker run --gpus all -e NVIDIA_DRIVER_CAPABILITIES=compute,utility"
 
 
+def pass_in_uvm() -> str:
+    return (
+        "Have the host make it: sudo nvidia-modprobe -u -c=0\n"
+        "Then start the container again, with --gpus all, or with --device /dev/nvidia-uvm beside the other devices."
+    )
+
+
+def more_shared_memory(machine: Machine) -> str:
+    if machine.container == "kubernetes":
+        way = "Mount an emptyDir with `medium: Memory` at /dev/shm in the pod."
+    elif machine.container:
+        way = "Start the container with --shm-size=8g or --ipc=host. In a compose file, that is shm_size."
+    else:
+        way = "In a container, start it with --shm-size=8g. Elsewhere, see what fills it: df -h /dev/shm"
+    return f"{way}\nUntil then, give the DataLoader num_workers=0."
+
+
+def no_peer_to_peer() -> str:
+    return (
+        "Go through the host's memory instead: export NCCL_P2P_DISABLE=1\n"
+        "For full speed, turn off ACS or the IOMMU in the firmware's settings, or boot with iommu=pt."
+    )
+
+
 def ask_for_gpu(machine: Machine) -> str:
     return (
         f"Start a job that asks the scheduler for one, such as: {_GPU_REQUESTS.get(machine.job or '', 'with --gpus')}"

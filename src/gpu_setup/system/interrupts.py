@@ -10,7 +10,7 @@ _SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP
 _may_stop = False
 
 
-def _heeded() -> list[signal.Signals]:
+def heeded() -> list[signal.Signals]:
     """nohup, and a shell's background jobs, ignore some on purpose."""
     if threading.current_thread() is not threading.main_thread():
         return []
@@ -27,7 +27,7 @@ def stop_at_first() -> None:
     """For the command line. Each acts as Ctrl-C, and only the first does, so a held key cannot break the clean-up."""
     global _may_stop
     _may_stop = True
-    for number in _heeded():
+    for number in heeded():
         signal.signal(number, _stop)
 
 
@@ -39,7 +39,7 @@ def stop_no_more() -> None:
 
 def ignore() -> None:
     """For the command line's last moments. Python drops its handlers as it exits, but not this."""
-    for number in _heeded():
+    for number in heeded():
         signal.signal(number, signal.SIG_IGN)
 
 
@@ -55,7 +55,7 @@ def postponed() -> Iterator[threading.Event]:
         if is_first:  # a second signal may interrupt this one while it holds the event's lock
             has_come.set()
 
-    previous = {number: signal.signal(number, note) for number in _heeded()}
+    previous = {number: signal.signal(number, note) for number in heeded()}
     try:
         yield has_come
     finally:

@@ -1,4 +1,4 @@
-"""The shape of a known error."""
+"""The shape of an error's cause."""
 
 import re
 from collections.abc import Callable
@@ -13,9 +13,8 @@ class Cause(NamedTuple):
     message: str
     fix: str
     fixable: bool = False
+    packages: tuple[str, ...] = ()
 
 
 Explainer = Callable[[Facts, re.Match[str]], Cause | None]
 """For an error whose meaning depends on the machine. With None, the search goes on."""
-KnownError = tuple[str, Cause | Explainer]
-"""A pattern for the error's text, and its cause."""

@@ -1,0 +1,147 @@
+"""A module or name that the program did not find: who lacks it, or what hides it."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
+from gpu_setup.doctor import import_findings
+from gpu_setup.doctor.facts import Facts
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.explaining.origin import Origin, module_of
+from gpu_setup.imports import children
+from gpu_setup.imports.failure import Missing, Owners, lacked_in
+from gpu_setup.imports.statements import Statement
+from gpu_setup.logs.failure import Failure
+from gpu_setup.model import Finding
+from gpu_setup.model.fix import command
+from gpu_setup.verifier.job import Job
+
+PROGRAM = "the program"
+_CIRCULAR = re.compile(r"partially initialized module '([\w.]+)'|'([\w.]+)' is not a package")
+_IN_BRACKETS = re.compile(r"' (?:\(most likely[^)]*\) )?\(([^()]+\.py)\)|module '[\w.]+' from '([^']+\.py)'")
+_LEFT_PYTHON = {"distutils": "3.12", "imp": "3.12", "cgi": "3.13", "audioop": "3.13", "imghdr": "3.13", "aifc": "3.13"}
+_OF_BUILD = re.compile(r"pip-build-env-|Getting requirements to build|_in_process\.py|[/\\]builds-v\d[/\\]")
+
+
+def missing_in(failure: Failure, origin: Origin, owners: Owners | None) -> Missing | None:
+    """The first error's. Python has found the module that lacks a name, so that has a provider in any case."""
+    for raised in reversed(failure.chain):
+        if lacked := lacked_in(raised.message):
+            module, name = lacked
+            provider = owners.of(module) if owners else None
+            others = (package for package in origin.involved if package != provider or not name)
+            return Missing(module, name, provider, next(others, PROGRAM))
+    return None
+
+
+def _is_named(path: str, top: str) -> bool:
+    file = PureWindowsPath(path)  # it takes either kind of slash
+    is_whole = not re.search(r"\.\.\.|…", path)
+    return is_whole and module_of(path) is None and top == (file.parent.name if file.stem == "__init__" else file.stem)
+
+
+def shadowed(failure: Failure, missing: Missing | None, owners: Owners | None) -> Finding | None:
+    """A file of the user's that has the name of an installed package's module."""
+    circular = _CIRCULAR.search(failure.text)
+    top = ((circular[1] or circular[2]) if circular else missing.module if missing else "").partition(".")[0]
+    provider = owners.of(top) if owners and top else None
+    if provider is None or (owners and owners.is_editable(provider)):
+        return None
+    named = ["".join(groups) for groups in _IN_BRACKETS.findall(failure.text)]
+    paths = [path for path in (*named, *failure.files) if _is_named(path, top)]
+    if not (paths or any(module_of(path) for path in named)):
+        paths = [os.path.abspath(path) for path in (f"{top}.py", f"{top}/__init__.py") if os.path.isfile(path)]
+    if not paths:
+        return None
+    message = f"{paths[0]} is imported in place of the package {provider}."
+    return Finding("module-shadowed", "error", message, fix="Rename it, or start the program from another folder.")
+
+
+@dataclass(frozen=True)
+class Names:
+    failure: Failure
+    missing: Missing
+    facts: Facts
+    inventory: Inventory | None
+    """None unless the program ran in the environment at hand."""
+    job: Job | None
+    """For trying the import there; None if nothing is to be run."""
+
+    @property
+    def _wanted(self) -> str:
+        """As `install --import` takes it."""
+        return ":".join(filter(None, (self.missing.module, self.missing.name)))
+
+    def _imports_here(self) -> bool:
+        missing = self.missing
+        if self.job is None or missing.provider is None or "__main__" in missing.module:
+            return False
+        statement = Statement(missing.provider, missing.module, (missing.name,) if missing.name else (), is_main=True)
+        return children.run(self.job, [statement], torch_first=False)[statement].has_passed
+
+    def _there_now(self) -> Finding:
+        missing, label = self.missing, self.missing.label
+        if _OF_BUILD.search("\n".join([self.failure.text, *self.failure.files])):
+            message = f"A package is built in an environment of its own, which lacks {label} although yours has it."
+            fix = "gpu-setup builds it beside your torch. Give it the same package: " + command("install", "PACKAGE")
+            return Finding("build-failed", "error", message, fix=fix)
+        assert self.inventory is not None and missing.provider is not None
+        environment, version = self.inventory.environment, self.inventory.by_name[missing.provider].version
+        message = (
+            f"{label} imports in this environment, from {missing.provider} {version}. "
+            "So the program ran in another Python, or before that was installed."
+        )
+        return Finding("other-python", "error", message, fix=f"Start it with this one: {environment.executable}")
+
+    def _lacked_by_package(self, provider: str) -> Finding:
+        missing, installed = self.missing, self.inventory.by_name if self.inventory else {}
+        has = f"{provider} {installed[provider].version}" if provider in installed else f"the installed {provider}"
+        if missing.needer == provider:
+            message = (
+                f"{has} lacks its own module {missing.module}, as when it was installed without its compiled part."
+            )
+            fix = f"Install it anew: pip uninstall -y {provider}; " + command("install", provider)
+            return Finding("package-failed", "error", message, fix=fix)
+        needer = "The program" if missing.needer == PROGRAM else missing.needer
+        fix = f"To take the nearest {provider} that has it: " + command("install", "--import", self._wanted)
+        if missing.needer not in (PROGRAM, *TORCH_AND_COMPANIONS):
+            fix += f"\nOr try a newer {needer}: " + command("install", "--upgrade", needer)
+        message = f"{needer} needs {missing.label}, which {has} lacks."
+        is_here = self.inventory is not None
+        return Finding("import-failed", "error", message, fix=fix, fixable=is_here, imports=(self._wanted,))
+
+    def _not_installed(self) -> Finding | None:
+        missing, module = self.missing, self.missing.module
+        if any(re.search(r"torch[/\\]serialization\.py$|pickle\.py$", file) for file in self.failure.files[:2]):
+            message = f"The model file holds objects of the module {module}, which the program cannot import."
+            return Finding("program-fault", "error", message, fix="Run it beside the code that saved that file.")
+        if missing.name or "." in module or module.startswith("_"):  # a part of the program, or of Python itself
+            return None
+        if module in ("pkg_resources", "distutils"):
+            message = f"{module} is needed, which only a setuptools of the right release has."
+            fix: str = command("install", "--import", module)
+            if _OF_BUILD.search("\n".join([self.failure.text, *self.failure.files])):
+                fix = "gpu-setup builds with such a one. Give it the same package: " + command("install", "PACKAGE")
+                return Finding("build-failed", "error", message, fix=fix)
+            return Finding(
+                "import-failed", "error", message, fix=fix, fixable=self.inventory is not None, imports=(module,)
+            )
+        if module in _LEFT_PYTHON:
+            message = f"{module} is needed, which Python has not had since {_LEFT_PYTHON[module]}."
+            fix = "Upgrade the package that imports it, or make the environment with an older Python."
+            return Finding("import-failed", "error", message, fix=fix)
+        if os.path.isfile(f"{module}.py") or os.path.isdir(module):
+            message = f"{module} is in this folder, and Python looks only in the folder of the script that it runs."
+            return Finding(
+                "program-fault", "error", message, fix="Run it with `python -m`, or put this folder on PYTHONPATH."
+            )
+        needer = "The program" if missing.needer == PROGRAM else missing.needer
+        message = f"{needer} needs {module}, which no installed package has."
+        return Finding("import-failed", "error", message, fix=import_findings.adding(missing))
+
+    def finding(self) -> Finding | None:
+        if self.missing.provider is None:
+            return self._not_installed()
+        return self._there_now() if self._imports_here() else self._lacked_by_package(self.missing.provider)
