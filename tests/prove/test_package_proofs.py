@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from gpu_setup.catalog import stack
 from gpu_setup.child.bench import busy_batch
 from gpu_setup.system import files
 from gpu_setup.text import tables
+from gpu_setup.verifier import proof
 
 pytestmark = needs_cc
 TORCH = "libtorch_cpu.so"
@@ -55,6 +57,23 @@ def test_a_full_check_gives_each_step_a_result(install, call, monkeypatch, machi
     # A stand-in can do none of them.
     assert [(check.step, check.status) for check in found.verification.features] == [(step, "error") for step in steps]
     assert codes(found, "error") == ["feature-failed"] * len(steps)
+
+
+@pytest.mark.parametrize("function", [partial(gpu_setup.verify, full=True), gpu_setup.diagnose])
+def test_an_all_reduce_that_hangs_is_tried_without_peer_to_peer(install, call, monkeypatch, function):
+    real = proof.run
+
+    def hanging_on_peers(one, job):
+        if "collective(torch, devices)" not in one.code:
+            return real(one, job)
+        return ("ok", "") if job.variables.get("NCCL_P2P_DISABLE") == "1" else ("timeout", "no answer in 60 s")
+
+    monkeypatch.setenv("STANDIN_GPUS", "9.0 " * 8)
+    install("eight-h100", no_verify=True)
+    assert "peer-to-peer" not in codes(call(function, "eight-h100"))
+    monkeypatch.setattr(proof, "run", hanging_on_peers)
+    (finding,) = [found for found in call(function, "eight-h100").findings if found.code == "peer-to-peer"]
+    assert finding.severity == "error" and "export NCCL_P2P_DISABLE=1" in finding.fix
 
 
 def test_strict_refuses_a_package_whose_call_fails(install, refused, shelves, table):

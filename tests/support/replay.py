@@ -118,6 +118,8 @@ class ReplayHost(Host):
                     f"Model: \t\t {c['name']}\nIRQ:   \t\t 90\n"
                 )
                 self._node("/dev/nvidiactl")
+                if spec.get("uvm", True):
+                    self._node("/dev/nvidia-uvm")
         if spec.get("sysfs") is False:
             self.files = {path: text for path, text in self.files.items() if not path.startswith("/sys")}
 

@@ -43,5 +43,5 @@ def explained(row):
     )
     machine = _RADEONS.get(system, "rx-7900-xt") if is_radeon else _MACHINES.get(system, "rtx-4080")
     found = failure.find(re.sub(r"\\n(?!n\\|vidia|umpy|ew\b)", "\n", row["error"]))
-    known = facts(machine, spec=_SPECS.get(system, {}) | {"files": {"/dev/nvidia-uvm": ""}})
+    known = facts(machine, spec=_SPECS.get(system))
     return cause.of(cause.Case(found, origin.of(found, owners), known, owners=owners))

@@ -127,7 +127,7 @@ def explain(
         if elsewhere or inventory is None:  # what is installed here says nothing about it
             facts = examined.facts if is_of_file else Facts(examined.facts.constraints)
             found = [cause.of(Case(failure, where, facts, own if is_of_file else ()))]
-            found = [conclusion.other_python(elsewhere, environment), *found] if elsewhere else found
+            found = conclusion.in_other_python(found[0], elsewhere, environment) if elsewhere else found
             return _diagnosis(examined, conclusion.ahead_of(own, found, failure, host.variables), options)
 
         job = None if options.no_verify else examine.job_for(examined.facts, inventory)

@@ -41,8 +41,10 @@ def _since_it_passed(inventory: Inventory, findings: Sequence[Finding], *, even_
     last, has_passed = next((one for one in others if one.has_passed), None), earlier.last_passed
     if last is None or (has_passed and has_passed.is_same(current) and not even_if_passed):
         return None
-    changes = list(map(_words, _most_telling_first(last.changes_to(current), findings)))
-    named, rest = changes[:_MOST_NAMED], changes[_MOST_NAMED:]
+    changes = _most_telling_first(last.changes_to(current), findings)
+    count = len(changes) if len(changes) <= _MOST_NAMED else sum(change.kind != "add" for change in changes) or 1
+    words = list(map(_words, changes))
+    named, rest = words[: min(count, _MOST_NAMED)], words[min(count, _MOST_NAMED) :]
     since = "an earlier set of packages" if has_passed and has_passed.is_same(current) else "it last"
     message = f"Changed since {since} passed the check, on {last.when}: "
     message += text.series([*named, *([f"{len(rest)} more"] if rest else [])]) + "."

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpu_setup import text
+from gpu_setup.doctor import pasting
 from gpu_setup.environment.interpreter import Environment
+from gpu_setup.inputs.options import Options
 from gpu_setup.logs import secrets
 from gpu_setup.logs.failure import Failure
 from gpu_setup.model import Finding
@@ -15,11 +17,13 @@ from gpu_setup.verifier import evidence
 _MOST_FRAMES = 3
 
 
-def other_python(prefix: str, environment: Environment) -> Finding:
+def in_other_python(explanation: Finding, prefix: str, environment: Environment) -> list[Finding]:
+    """The explanation's commands must then mean that environment, which --fix does not touch."""
     message = f"The program ran in {prefix}, and not in {environment.prefix}, which is the one examined here."
     fix = f"Start it with this environment's Python: {text.command([str(environment.executable)])}\n"
     fix += f"Or examine that one, by giving doctor: {text.command(['--python', prefix])}"
-    return Finding("other-python", "error", message, fix=fix)
+    there = pasting.with_flags(replace(explanation, fixable=False), Options(python=prefix))
+    return [Finding("other-python", "error", message, fix=fix), there]
 
 
 def _quoted(failure: Failure, *, with_frames: bool) -> str:

@@ -53,6 +53,8 @@ def shadowed(failure: Failure, missing: Missing | None, owners: Owners | None) -
     paths = [path for path in (*named, *failure.files) if _is_named(path, top)]
     if not (paths or any(module_of(path) for path in named)):
         paths = [os.path.abspath(path) for path in (f"{top}.py", f"{top}/__init__.py") if os.path.isfile(path)]
+    if not paths and circular and circular[2] == top:  # Python has found a single file where the package has a folder
+        paths = [f"A file named {top}.py"]
     if not paths:
         return None
     message = f"{paths[0]} is imported in place of the package {provider}."

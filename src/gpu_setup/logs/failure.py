@@ -28,7 +28,8 @@ _FATAL = re.compile(
     r"|^(CUDA|HIP|rocBLAS) error|^OMP: Error|Memory access fault by GPU|^Could not (load|locate) \S+ ?\S*\.(so|dll)"
     r"|^Unable to load any of|Watchdog caught"
 )
-_SIGNALLED = re.compile(r"exitcode ?: -(?!15\b)\d|with signal SIG(?!TERM)|died with <Signals")
+_IN_MID_RUN = re.compile(r"Killed|killed|SIGKILL|oom[-_]kill|SIGSEGV|Segmentation fault|Illegal instruction|SIGILL")
+_SIGNALLED = re.compile(r"exitcode *: -(?!15\b)\d|with signal SIG(?!TERM)|died with <Signals")
 _ASIDE = re.compile(r"(?i)warning\b|\bW tensorflow|^\[?(W\d*|INFO|DEBUG)\b|^\s*(frame )?#\d|^Extension modules:")
 _NEXT_OUTPUT = re.compile(r"^\[?\d{2,4}[-:/]\d\d|^\[?(INFO|DEBUG|WARN\w*|[EWI]\d{3,4})\b|^(PS )?\S*[$>] |Warning: ")
 _LONGEST_MESSAGE, _SHORT_LOG, _LAST_WORDS, _FURTHEST_ECHO = 40, 12, 8, 400
@@ -162,19 +163,23 @@ def _of_traceback(traceback: _Traceback) -> Failure:
     return Failure(tuple(one.raised for one in traceback.chain))
 
 
+def _was_survived(traceback: _Traceback, after: Sequence[Line]) -> bool:
+    """Whether the program went on, and crashed later. Many also crash as they exit from a real error."""
+    fatal = [line.words for line in after if _FATAL.search(line.words)]
+    if traceback.is_echo or traceback.rank or not fatal:
+        return False
+    ordinary = [line for line in after if line.words and not (_FATAL.search(line.words) or _ASIDE.search(line.words))]
+    return len(ordinary) > _LAST_WORDS or (len(traceback.message) > 1 and any(map(_IN_MID_RUN.search, fatal)))
+
+
 def find(log: str) -> Failure:
     lines = lines_of(log)
     tracebacks = _tracebacks(lines)
     if not tracebacks:
         return Failure((_last_words(lines),))
     last = tracebacks[-1]
-    after = lines[last.ends + 1 :]
-    if len(after) > _LAST_WORDS and any(_FATAL.search(line.words) for line in after) and not last.is_echo:
-        is_at_exit = all(
-            line.rank or not line.words or _FATAL.search(line.words) or _ASIDE.search(line.words) for line in after
-        )
-        if not is_at_exit:  # the program went on after that traceback
-            return Failure((_last_words(after),))
+    if _was_survived(last, lines[last.ends + 1 :]):
+        return Failure((_last_words(lines[last.ends + 1 :]),))
     first = last
     for traceback in reversed(tracebacks):
         if first.chain[-1].begins - traceback.ends > _FURTHEST_ECHO:

@@ -90,7 +90,7 @@ def _older_python_would_do(rejected: Sequence[Rejection], constraints: BuildCons
     last, python = builds[fits[0].build.name], constraints.python
     pythons = sorted((abi for abi in last.pythons if "t" not in abi), key=numbers)
     system = f"{'macOS' if constraints.machine.os == 'macos' else 'glibc'} {python.os_version}"
-    message = f"torch {last.version} is the last that runs on {system}, and it has no wheel for Python {python.abi}."
+    message = f"torch {last.version} is the last that suits {system}, and it has no wheel for Python {python.abi}."
     fix = f"Make the environment with Python {pythons[0]} to {pythons[-1]}, or upgrade the system."
     return ResolutionError("python-unsupported", message, fix)
 

@@ -38,8 +38,8 @@ def busy(facts: Facts, _: re.Match[str]) -> Cause:
     return Cause("gpu-busy", message, "Close the other programs that use the GPU.")
 
 
-def virtual_mac(facts: Facts, _: re.Match[str]) -> Cause | None:
-    if not facts.machine.is_virtual_mac:
+def virtual_mac(facts: Facts, found: re.Match[str]) -> Cause | None:
+    if not (facts.machine.is_virtual_mac or "MPS allocated: 0 bytes, other allocations: 0 bytes" in found.string):
         return None
     message = "This Mac is a virtual machine, as CI runners are, and torch cannot compute on its GPU."
     return Cause("gpu-restricted", message, "Use the CPU here: " + command("install", "--cpu"))
