@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import wheels
 from support.binaries import needs_cc
-from support.index import MODERN
+from support.index import MODERN, closed_port
 from support.sources import folder, sdist, seen
 from support.toolkits import BuildHost
 from support.venvs import codes
@@ -137,3 +137,14 @@ def test_flash_attention_is_not_compiled_for_a_radeon_unless_it_is_to_use_triton
     (error,) = [found for found in plan(BuildHost("rx-7900-xt"), "flash-attn").findings if found.severity == "error"]
     assert "not for gfx1100" in error.message and "FLASH_ATTENTION_TRITON_AMD_ENABLE=TRUE" in error.fix
     assert plan(BuildHost("rx-7900-xt", FLASH_ATTENTION_TRITON_AMD_ENABLE="TRUE"), "flash-attn").exit_code == 0
+
+
+def test_a_backend_that_wants_cmake_gets_it(install, index, venv):
+    index.publish("cmake", "4")
+    wants = "try:\n    import cmake\nexcept ImportError:\n    raise SystemExit('CMakeNotFoundError: no CMake >=3.26')"
+    install("bare-server", folder(more=wants))
+    assert "ext" in venv.packages() and "cmake" not in venv.packages()
+
+
+def test_a_repository_that_cannot_be_reached_is_called_that(refused):
+    assert "network" in refused("build-failed", "bare-server", editable=[f"git+{closed_port()}/x.git#egg=x"]).fix

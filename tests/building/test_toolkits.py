@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from support import replay, wheels
-from support.binaries import needs_cc
+from support.binaries import library, needs_cc
+from support.index import MODERN
 from support.sources import folder, seen
 from support.toolkits import MATH, BuildHost, archives, stock_toolkits, users_toolkit
 from support.venvs import cli_json, codes, run
@@ -51,6 +52,23 @@ def test_with_no_toolkit_one_of_torchs_release_is_fetched_once_and_stays_out(ins
     index.log.clear()
     assert "comes from the cache" in " ".join(install(BuildHost("rtx-4080"), "./ext").plan.reasons)
     assert seen(venv)["at"] > built["at"] and not fetched(index, "nvcc")
+
+
+def test_a_build_that_asks_torch_for_a_gpu_is_told_of_the_declared_one(install, index, venv, monkeypatch):
+    no_gpu = {"torch/__init__.py": "__version__ = '2.16.0+cu132'\nclass cuda:\n    is_available = bool\n"}
+    index.add("whl/cu132", wheels.torch("2.16.0+cu132", MODERN, ["nvidia-cudnn-cu13==9.1"], more=no_gpu))
+    Path("sitecustomize.py").write_text("import os; os.environ['OF_USER'] = 'ran'")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    asks = "os.environ['SAW'] = str((torch.cuda.is_available(), torch.cuda.get_device_capability()))"
+    install(BuildHost("bare-server"), folder(more=LOOKS + asks), gpu="RTX 5090", no_verify=True)
+    assert (seen(venv)["SAW"], seen(venv)["OF_USER"]) == ("(True, (12, 0))", "ran")
+    assert venv.say("import torch; print(torch.cuda.is_available())") == "False"
+
+
+@pytest.mark.parametrize(("kernels", "expected"), [((), ["build-failed"]), (("sm_89",), [])])
+def test_a_build_that_leaves_its_gpu_code_out_is_named(install, kernels, expected):
+    source = folder(more=LOOKS, files={"ext/_C.so": library("libtorch_cpu.so", kernels=kernels)})
+    assert codes(install(BuildHost("rtx-4080"), source, no_verify=True), "warning") == expected
 
 
 def test_a_dry_run_shows_the_size_and_fetches_nothing(plan):

@@ -240,3 +240,17 @@ def test_a_new_setuptools_does_not_break_a_package_that_takes_it_for_granted(ins
     index.publish("setuptools", "82")
     (warning,) = warnings(install(MACHINE, "setuptools==82"))
     assert warning.packages == ("aged",)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("from collections import Callable", "another Python"),
+        ("raise OSError('sndfile library not found')", "apt install libsndfile1"),
+        ("raise RuntimeError('ffmpeg or ffprobe could not be found!')", "apt install ffmpeg"),
+    ],
+)
+def test_what_python_or_the_system_lacks_is_no_package_to_add_or_remove(install, index, source, words):
+    index.publish("audio", "1", source)
+    (warning,) = warnings(install(MACHINE, "audio"))
+    assert words in warning.fix and "gpu-setup install" not in warning.fix and "uninstall" not in warning.fix

@@ -99,11 +99,11 @@ def test_a_name_that_only_a_function_uses_is_cured_from_its_traceback(hub, expla
     assert log_of(venv, "import models; models.load()") == ""
 
 
-def test_its_limit_lasts_until_the_package_is_upgraded_by_name(hub, install, venv):
+def test_its_limit_lasts_until_another_version_is_asked_for(hub, install, venv):
     install("bare-server", imports=["hub:old"])
     install("bare-server", "models", upgrade=True)
     assert venv.packages()["hub"] == "1"
-    install("bare-server", "hub", upgrade=True)
+    install("bare-server", "hub==2")
     assert venv.packages()["hub"] == "2"
 
 

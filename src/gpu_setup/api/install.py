@@ -13,7 +13,7 @@ from gpu_setup.api.resources import open_engine, open_index, reporting
 from gpu_setup.changes import preview
 from gpu_setup.changes.changes import Changes
 from gpu_setup.changes.diff import diff
-from gpu_setup.changes.refusals import check_resolution
+from gpu_setup.changes.refusals import check_resolution, refuse_warnings
 from gpu_setup.compat.survey import Survey
 from gpu_setup.cures.releases import history_for
 from gpu_setup.cures.search import Search
@@ -141,6 +141,7 @@ def _install(options: Options, host: Host, reporter: Reporter) -> InstallResult:
             run = _Run(request, before, _assess(before, target, request, reporter), index, engine, host, reporter)
             trial = _with_cures(run, _try(run, ()))
         if request.strict:
+            refuse_warnings(trial.stage.warnings)
             check_strictly(trial.proof, trial.resolution, request)
         files, left = _files_to_write(run, trial), package_set.of(before)
 

@@ -77,7 +77,9 @@ def plan(options: Options | None = None, progress: Progress | None = None, *, ho
         announce.plan(reporter, result)
         announce.particulars(reporter, resolution, current)
         announce.dry_run(reporter, request, environment, is_for_here=not (target.is_foreign or request.has_no_source))
-        found = (*findings.foreseen(resolution, request), *obstacles, *result.findings)
+        stopped = {obstacle.packages for obstacle in obstacles if obstacle.severity == "error" and obstacle.packages}
+        of_others = (finding for finding in result.findings if finding.packages not in stopped)
+        found = (*findings.foreseen(resolution, request), *obstacles, *of_others)
         if not (target.is_foreign or options.machine):
             found = tuple(pasting.with_flags(finding, options) for finding in found)
         return replace(result, findings=found, exit_code=_exit_code(obstacles, found))

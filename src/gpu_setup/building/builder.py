@@ -10,7 +10,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from gpu_setup import text
+from gpu_setup import child, text
+from gpu_setup.binaries import sonames
 from gpu_setup.binaries.metadata import without_marker
 from gpu_setup.building import workarounds
 from gpu_setup.building.failure import first_error
@@ -21,7 +22,7 @@ from gpu_setup.cache.cache import Cache, key
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS, has_trait, name_of
 from gpu_setup.engines import prefix, stubs
 from gpu_setup.engines.base import Engine, ExactRequirement, SourceBuildFailure, SourceBuildSetting
-from gpu_setup.environment import pythons
+from gpu_setup.environment import compiled, pythons
 from gpu_setup.environment.interpreter import Environment
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.index.sources import SourceSettings
@@ -29,6 +30,7 @@ from gpu_setup.model import Finding
 from gpu_setup.model.errors import InstallError, ResolutionError
 from gpu_setup.model.progress import Reporter
 from gpu_setup.recovery import disk
+from gpu_setup.system import files
 
 _TAKEN_FOR_GRANTED = ("setuptools", "wheel", "packaging")
 """What setup.py files import without declaring it, since they expect to be built without isolation."""
@@ -132,6 +134,14 @@ class SourceBuilder:
             first = text.command(["gpu-setup", "install", "--python", str(python), "torch", *unseen])
             raise InstallError("build-failed", message, f"Take a wheel of it, or try again after: {first}")
 
+    def _seeing_gpus(self, build: SourceBuild, tools: Path) -> list[Path]:
+        """The folder of a sitecustomize that shows the build its GPUs, if it is to compile for them."""
+        if not (self.toolkit and build.targets):
+            return []
+        folder, source = files.new_folder(tools), child.filled("sees_gpus", TARGETS=list(build.targets))
+        (folder / "sitecustomize.py").write_text(source, "utf-8")
+        return [folder]
+
     def _setting(self, build: SourceBuild, tools: Path, applied: Sequence[Workaround]) -> SourceBuildSetting:
         users = self.environment.variables
         variables = {name: users.get(name, value) for name, value in build.variables.items()}
@@ -155,7 +165,9 @@ class SourceBuilder:
         variables |= workarounds.variables_for(applied, {**users, **variables}, tools)
         variables |= {
             "DIST_EXTRA_CONFIG": str(setup_cfg),
-            "PYTHONPATH": ahead_of("PYTHONPATH", map(prefix.site, (tools, self.stage))),
+            "PYTHONPATH": ahead_of(
+                "PYTHONPATH", [*self._seeing_gpus(build, tools), *map(prefix.site, (tools, self.stage))]
+            ),
             "PATH": ahead_of("PATH", [*map(prefix.scripts, (tools, self.stage)), self.environment.scripts]),
         }
         return SourceBuildSetting(variables, kept_in, _Progress(build.name, self.reporter))
@@ -208,9 +220,19 @@ class SourceBuilder:
         evidence = first_error(failure.output)
         return built, Finding("build-failed", "warning", message, evidence, fix, packages=(build.name,))
 
+    def _lacking_gpu_code(self, build: SourceBuild, built: Path) -> list[Finding]:
+        """For a package that has compiled something against torch, and has chosen to leave its GPU code out."""
+        libraries = [one for package in prefix.packages(built) for one in compiled.contents(package).libraries]
+        has_some = any(one.kernels != () or any(map(sonames.backend_of, one.needs)) for one in libraries)
+        if self.toolkit is None or has_some or not libraries:
+            return []
+        message = f"{build.name} has compiled no GPU code, although it was given {self.toolkit.label} and the cards."
+        fix = "Its setup.py may want a variable of its own, such as USE_CUDA=1. Set that, and install it again."
+        return [Finding("build-failed", "warning", message, fix=fix, packages=(build.name,))]
+
     def add(self, build: SourceBuild) -> list[Finding]:
         """Returns the warnings."""
-        torch, warnings = self._inventory().build, []
+        torch, warnings = self._inventory().build, list[Finding]()
         line = f"{build.name} against torch {torch.name}" if torch else build.name
         self.reporter.step(
             "Compile", line + (f", with {self.toolkit.label}" if self.toolkit else "") + _duration(build)
@@ -227,6 +249,7 @@ class SourceBuilder:
         if not prefix.packages(built):
             message = f"{self.engine.name} did not install {build.name}, so the environment stays as it was."
             raise InstallError("install-incomplete", message, "Try the other --installer.")
+        warnings = warnings or self._lacking_gpu_code(build, built)
         if build.needs_dependencies:
             self._add_what_it_turns_out_to_need(built, build.extras)
         prefix.merge(built, self.stage)

@@ -15,7 +15,9 @@ _OF_COMPILER = re.compile(
     r"[:)] ?(fatal |catastrophic )?error( [A-Z]+\d+| #[\w-]+)? ?: |\b(nvcc|ptxas|nvlink) (fatal|error)\b"
     r"|cannot find -l|undefined reference to|Killed signal|^Killed$"
 )
-_OF_PYTHON = re.compile(r"^(\w+\.)*(\w*(Error|Exception)|error|SystemExit): |^CMake Error")
+_OF_PYTHON = re.compile(
+    r"^(\w+\.)*(\w*(Error|Exception)|error|SystemExit): |^CMake Error|^fatal: (?!not a git|No names found)"
+)
 _OF_ENGINE = re.compile(r"Failed to |subprocess-exited-with-error|metadata-generation-failed|failed-wheel-build")
 """An engine's last words, which only say that the build failed."""
 _SOURCE_LINE = re.compile(r"\s*(\d+ )?\||\s{2,}")
@@ -30,10 +32,15 @@ def first_error(log: str) -> str:
             quoted = [after for after in lines[number + 1 : number + 2] if _SOURCE_LINE.match(after)]
             return text.excerpt("\n".join([line.strip(), *quoted]))
     raised = [line.strip() for line in lines if _OF_PYTHON.match(line.strip()) and not _OF_ENGINE.search(line)]
+    raised = [line for line in raised if line.startswith("fatal: ")] or raised
     return text.excerpt(raised[-1]) if raised else ""
 
 
 def _of_tools(error: str, machine: Machine, python: Python) -> str | None:
+    if re.search(
+        r"fatal: (unable to access|could not read Username|Could not read from remote|repository .* not found)", error
+    ):
+        return "git cannot fetch it. Check its address, your login, and the network and proxy."
     if "Python.h" in error:
         return f"This Python lacks its headers: {remedies.python_headers(machine, python)}"
     if re.search(r"Killed|out of (heap )?memory|Cannot allocate memory", error):
@@ -57,7 +64,10 @@ def _of_source(error: str, *, is_against_torch: bool) -> str | None:
     if arch := re.search(r"Unsupported gpu architecture '(\w+)'|Unknown CUDA arch \((\S+)\)", error):
         cause = f"It asks for code for {arch[1] or arch[2]}, which this release of CUDA or torch does not know."
         return f"{cause} Check TORCH_CUDA_ARCH_LIST. CUDA 12 still knows the old cards: add --backend cu128."
-    if header := re.search(r"error(?: C1083)?: (?:Cannot open include file: )?'?([^\s:']+)'?: No such file", error):
+    if header := re.search(
+        r"error(?: C1083)?: (?:Cannot open include file: )?'?([^\s:']+\.(?:h|hh|hpp|cuh|inl)|[\w/]+)'?: No such file",
+        error,
+    ):
         if re.match(f"({_SUBMODULES})/", header[1]):
             return (
                 f"{header[1]} is likely from a submodule. In its folder, run: git submodule update --init --recursive"

@@ -46,6 +46,8 @@ class SourceBuild:
     build_requires: tuple[str, ...]
     variables: Mapping[str, str]
     """They name the target's GPUs. The user's own values win."""
+    targets: tuple[str, ...]
+    """The compute capabilities or gfx names of those GPUs."""
     needs_toolkit: bool
     without_toolkit: Mapping[str, str] | None
     """The `variables` for one more try without its GPU code; None if that is not to be tried."""
@@ -129,6 +131,7 @@ def source_build(
         needs_dependencies=not asked.no_deps,
         build_requires=build_requires,
         variables=_variables(source, fit, gpus, can_compile=has_toolkit),
+        targets=tuple(targets(fit, gpus)),
         needs_toolkit=has_toolkit,
         without_toolkit=_variables(source, fit, gpus, can_compile=False) if may_do_without else None,
         offer=publishers.offer(source.name, build) if source.link else "",

@@ -30,6 +30,14 @@ WORKAROUNDS = (
     Workaround(
         LACKS_PKG_RESOURCES, "an older setuptools, which still has pkg_resources", requires=(WITH_PKG_RESOURCES,)
     ),
+    # A backend asks for these only when it runs, and a build without isolation gets no such request.
+    Workaround(
+        r"CMakeNotFoundError|(?i:cmake must be installed|cannot find cmake)|No such file or directory: 'cmake'"
+        r"|CMake [\d.]+ or higher is required",
+        "a current CMake",
+        requires=("cmake",),
+    ),
+    Workaround(r"NinjaNotFoundError|Could not find ninja|Ninja is required", "ninja", requires=("ninja",)),
     Workaround(r"C\+\+20 or later compatible compiler is required", "C++20, which torch needs", standard="c++20"),
     Workaround(
         r"C\+\+17 or later compatible compiler is required|You need C\+\+17",

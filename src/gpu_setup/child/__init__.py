@@ -1,6 +1,7 @@
 """Scripts that run in the target Python: 3.8 and later, with the standard library and what they examine."""
 
 import os
+import re
 
 
 def script(name: str) -> str:
@@ -15,3 +16,13 @@ def command(python: "str | os.PathLike[str]", *words: str) -> "list[str]":
     """
     starter = [script("start")] if words[0] in ("-c", "-m") else []
     return [os.fspath(python), *starter, *words]
+
+
+def filled(name: str, **constants: object) -> str:
+    """The source of a script, with these values for its constants."""
+
+    def line_for(line: "re.Match[str]") -> str:
+        return f"{line[1]} = {constants[line[1]]!r}" if line[1] in constants else line[0]
+
+    with open(script(name), encoding="utf-8") as file:
+        return re.sub(r"(?m)^([A-Z_]+)\b.* = .*", line_for, file.read())

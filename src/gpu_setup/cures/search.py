@@ -130,7 +130,10 @@ class Search(Generic[T]):
             self._note_obstacle(self._proposal.origin, limit, self._pin_against(limit, error), error.message)
 
     def _note_obstacle(self, origin: ImportFailure, limit: Limit, pin: str, refusal: str) -> None:
-        self._obstacles.setdefault(origin.statement, Obstacle(limit.requirement, limit.reason, pin, refusal))
+        is_of_lock = bool(pin) and any(line.is_locked and line.name == limit.name for line in self._asked.others)
+        self._obstacles.setdefault(
+            origin.statement, Obstacle(limit.requirement, limit.reason, pin, refusal, is_of_lock)
+        )
 
     def _pin_against(self, limit: Limit, error: GpuSetupError) -> str:
         """The user's requirement that leaves the limit no room. One on torch also settles its companions."""

@@ -26,6 +26,8 @@ def _cause(failure: ImportFailure) -> str:
         needer = "it" if missing.needer == failure.package else missing.needer
         if missing.provider:
             return f"{needer} needs {missing.label}, which the installed {missing.provider} lacks"
+        if missing.is_of_python:
+            return f"{needer} needs {missing.label}, which this Python's standard library lacks"
         if missing.needer == PROJECT:
             return f"no requirement of the project brings {missing.label}"
         return f"{needer} needs {missing.label}, which no installed package has"
@@ -36,6 +38,9 @@ def _around_obstacle(package: str, obstacle: Obstacle, constraints: BuildConstra
     if package == PROJECT:
         why = f"which {obstacle.pin} rules out." if obstacle.pin else f"which cannot be had here. {obstacle.refusal}"
         return f"It needs {obstacle.requirement}, {why} The project's code or its pins need a change."
+    if obstacle.is_of_lock:
+        fix = f"It needs {obstacle.requirement}, and the project's lock has {obstacle.pin}."
+        return f"{fix} That matters only if the project uses {package}, and then its authors must change the lock."
     if obstacle.pin:
         fix = f"It needs {obstacle.requirement}, which your {obstacle.pin} rules out. Take another release of {package}"
         return f"{fix}, or do without that: " + command("install", package, obstacle.requirement)
@@ -48,10 +53,16 @@ def _around_obstacle(package: str, obstacle: Obstacle, constraints: BuildConstra
 def adding(absent: Missing) -> str:
     """A module's name may be a stranger's package, so that is left to the user."""
     top = absent.module.partition(".")[0]
+    if absent.is_of_python:
+        return (
+            "It is written for another Python, or one that was built with that part. Take another release, or Python."
+        )
     if name := next((row["name"] for row in table("modules") if row["module"] == top), None):
         return "Add it: " + command("install", name)
-    fix = f"The docs of {absent.needer} may say which package has it. If that is its name too: "
-    return fix + command("install", top.replace("_", "-"))
+    fix = f"The docs of {absent.needer} may say which package has it."
+    if absent.label != top:  # the rest of it is there, so its first name is a namespace or somebody else's
+        return fix
+    return f"{fix} If that is its name too: " + command("install", top.replace("_", "-"))
 
 
 def _way_out(failure: ImportFailure, constraints: BuildConstraints) -> str:

@@ -119,7 +119,10 @@ class Names:
         if any(re.search(r"torch[/\\]serialization\.py$|pickle\.py$", file) for file in self.failure.files[:2]):
             message = f"The model file holds objects of the module {module}, which the program cannot import."
             return Finding("program-fault", "error", message, fix="Run it beside the code that saved that file.")
-        if missing.name or "." in module or module.startswith("_"):  # a part of the program, or of Python itself
+        if missing.is_of_python and (missing.name or module not in _LEFT_PYTHON):
+            message = f"{missing.label} is needed, which this Python's standard library lacks."
+            return Finding("import-failed", "error", message, fix=import_findings.adding(missing))
+        if missing.name or "." in module or module.startswith("_"):  # it may well be a part of the program
             return None
         if module in ("pkg_resources", "distutils"):
             message = f"{module} is needed, which only a setuptools of the right release has."

@@ -1,6 +1,7 @@
 """Reads a failed import: which package lacks which name, or what the system lacks."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +13,7 @@ from gpu_setup.imports.children import Outcome, Raised
 from gpu_setup.imports.statements import Statement
 from gpu_setup.verifier import evidence
 
+FFMPEG = "FFmpeg"
 _LACKS = (
     re.compile(r"cannot import name\s+'(?P<name>\w+)'\s+from\s+'(?P<module>[\w.]+)'"),
     re.compile(r"(?<!initialized )module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
@@ -20,6 +22,12 @@ _LACKS = (
 _NOT_FOUND = re.compile(
     r"([\w+.-]+): cannot open shared object|Library not loaded: \S*?([\w+.-]+\.dylib)|^(lib[\w+.-]+) not found$", re.M
 )
+_IN_OWN_WORDS = {
+    "libsndfile.so.1": r"sndfile library not found|cannot load library '?libsndfile",
+    "libportaudio.so.2": r"PortAudio library not found",
+    FFMPEG: r"(?i)\bff(mpeg|probe)\b[^\n]{0,30}(not (be )?found|not installed)|directory: 'ff(mpeg|probe)'",
+}
+"""What packages say that look for these themselves, so that no loader's error is seen."""
 _OF_LOADING = re.compile(r"(?i)cannot open shared object|(could not|cannot|failed to|unable to) load")
 _NEEDS_GPU = re.compile(
     r"(?i)libcuda\.so|libnvidia-|libnvcuvid|nvcuda\.dll|no NVIDIA driver|not compiled with \w+ enabled|NVMLError"
@@ -39,6 +47,10 @@ class Missing:
     """The package whose code asks for it."""
 
     @property
+    def is_of_python(self) -> bool:
+        return self.provider is None and self.module.partition(".")[0] in sys.stdlib_module_names - {"distutils"}
+
+    @property
     def label(self) -> str:
         return f"{self.module}.{self.name}" if self.name else self.module
 
@@ -54,6 +66,8 @@ class Obstacle:
     """The user's requirement or --upgrade that forbids it, if one does."""
     refusal: str
     """What resolving or staging with it said."""
+    is_of_lock: bool = False
+    """Whether the `pin` is one of a project's lock, which the project's other packages may need."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +154,8 @@ def _libraries(outcome: Outcome) -> tuple[str, ...]:
     """A message may list every library that could be at fault. The loader's own answers then decide."""
     text = "\n".join(raised.message for raised in outcome.chain)
     named = tuple(dict.fromkeys("".join(groups) for groups in _NOT_FOUND.findall(text)))
+    if not named and (own := tuple(name for name, words in _IN_OWN_WORDS.items() if re.search(words, text))):
+        return own
     if len(named) == 1 or not _OF_LOADING.search(text):
         return named
     return outcome.libraries or named[:1]

@@ -189,6 +189,8 @@ def _requirement(text: str) -> Requirement | None:
 
 
 def _how_to_write(text: str) -> str:
+    if text.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+        return "That is the mark of a merge conflict. Resolve it in that file."
     if re.fullmatch(r"[\w.-]+=[\w.+!]+=\w+", text):
         return "That is conda's form; for pip's: pip list --format=freeze"
     if text.startswith("'") or (text.endswith("'") and text.count("'") == 1):

@@ -1,7 +1,6 @@
 """What must happen as Python starts, as small generated packages, so that uninstall and rollback cover them."""
 
 import csv
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,15 +29,6 @@ class Hook:
     """What it sets, for people to read."""
 
 
-def _source(script: str, **constants: object) -> str:
-    """A script of child/, with these values for its constants."""
-
-    def filled(line: re.Match[str]) -> str:
-        return f"{line[1]} = {constants[line[1]]!r}" if line[1] in constants else line[0]
-
-    return re.sub(r"(?m)^([A-Z_]+)\b.* = .*", filled, Path(child.script(script)).read_text("utf-8"))
-
-
 def _for_amd(fit: Fit, constraints: BuildConstraints, to_hide: list[Gpu]) -> Hook:
     variables = {}
     if fit.override:
@@ -49,7 +39,9 @@ def _for_amd(fit: Fit, constraints: BuildConstraints, to_hide: list[Gpu]) -> Hoo
     if not variables:
         return Hook()
     targets = sorted({gpu.arch for gpu in constraints.selection.gpus if gpu.arch})
-    return Hook(_source("hook", AMD_TARGETS=list(map(amd.to_kfd, targets)), AMD_OVERRIDE=fit.override or ""), variables)
+    return Hook(
+        child.filled("hook", AMD_TARGETS=list(map(amd.to_kfd, targets)), AMD_OVERRIDE=fit.override or ""), variables
+    )
 
 
 def _for_nvidia(gpus: tuple[Gpu, ...], to_hide: list[Gpu]) -> Hook:
@@ -58,7 +50,7 @@ def _for_nvidia(gpus: tuple[Gpu, ...], to_hide: list[Gpu]) -> Hook:
         return Hook()
     visible = ",".join(gpu.uuid or "" for gpu in gpus)
     slots = [gpu.slot for gpu in (*gpus, *to_hide) if gpu.attached and gpu.slot]
-    return Hook(_source("hook", NVIDIA_SLOTS=slots, NVIDIA_VISIBLE=visible), {"CUDA_VISIBLE_DEVICES": visible})
+    return Hook(child.filled("hook", NVIDIA_SLOTS=slots, NVIDIA_VISIBLE=visible), {"CUDA_VISIBLE_DEVICES": visible})
 
 
 def wanted(fit: Fit, constraints: BuildConstraints) -> Hook:
@@ -77,12 +69,12 @@ def wanted(fit: Fit, constraints: BuildConstraints) -> Hook:
 
 def preloading(libraries: Mapping[str, list[str]]) -> str:
     """The source of the hook that loads these for each module; empty for none."""
-    return _source("preload", LIBRARIES=dict(libraries)) if libraries else ""
+    return child.filled("preload", LIBRARIES=dict(libraries)) if libraries else ""
 
 
 def finding_toolkit(home: str, home_variables: tuple[str, ...], host_compiler: Mapping[str, str]) -> str:
     """The source of the hook that names a toolkit, whose `home` is relative to site-packages."""
-    return _source("toolkit", HOME=home, HOME_VARIABLES=home_variables, HOST_COMPILER=dict(host_compiler))
+    return child.filled("toolkit", HOME=home, HOME_VARIABLES=home_variables, HOST_COMPILER=dict(host_compiler))
 
 
 def _module(project: str) -> str:

@@ -18,7 +18,7 @@ def named(asked: Requirements, inventory: Inventory) -> set[str]:
     """A folder or repository does not say which package it holds, so it stands for every one from a path or URL."""
     names = {line.project for line in asked.others if line.project and not line.is_locked}
     if any(line.project is None for line in asked.others):
-        names.update(name for name, package in inventory.by_name.items() if package.is_direct)
+        names.update(name for name, package in inventory.by_name.items() if package.is_direct and name != "pip")
     return {name for name in names if is_worth_trying(name, inventory)}
 
 

@@ -8,7 +8,7 @@ from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.inputs.requirement_line import Origin, RequirementLine
 from gpu_setup.inputs.requirements import Requirements
 from gpu_setup.model.errors import ResolutionError
-from gpu_setup.model.limit import PROJECT, Limit
+from gpu_setup.model.limit import Limit
 from gpu_setup.planning.assess import Assessment, Keep, Replace
 from gpu_setup.resolve.resolution import Resolution
 from gpu_setup.selection.constraints import Pin
@@ -80,8 +80,6 @@ def _within_kept(
 
 def within(kept: Sequence[Limit], cures: Sequence[Limit], current: Assessment, resolve: Resolver) -> Resolution:
     """A kept limit gives way to the request, and to a new release of its holder. A cure raises instead."""
-    asked = current.inputs.requirements  # a project has no releases, so -U of the package itself ends its limit
-    kept = [one for one in kept if not (one.holder == PROJECT and asked.upgrade and one.name in asked.other_names)]
     resolution, met = _within_kept(kept, current, lambda limits: resolve(_with_limits(current, (*limits, *cures))))
     versions = {**current.inputs.whole_packages, **resolution.versions}
     moved_holders = [limit for limit in cures if limit.name != limit.holder and versions.get(limit.holder)]

@@ -83,6 +83,8 @@ _LIBRARIES = {
     "libGL": {"debian": "libgl1", "fedora": "mesa-libGL", "arch": "libglvnd", "suse": "Mesa-libGL1"},
     "libglib-2.0": {"debian": "libglib2.0-0", "fedora": "glib2", "arch": "glib2", "suse": "libglib-2_0-0"},
     "libgthread-2.0": {"debian": "libglib2.0-0", "fedora": "glib2", "arch": "glib2", "suse": "libgthread-2_0-0"},
+    "libsndfile": {"debian": "libsndfile1", "fedora": "libsndfile", "arch": "libsndfile", "suse": "libsndfile1"},
+    "libportaudio": {"debian": "libportaudio2", "fedora": "portaudio", "arch": "portaudio", "suse": "libportaudio2"},
     "libz": {"debian": "zlib1g", "fedora": "zlib", "arch": "zlib", "suse": "libz1"},
     "libzstd": {"debian": "libzstd1", "fedora": "libzstd", "arch": "zstd", "suse": "libzstd1"},
     "libopenblas": {"debian": "libopenblas0", "fedora": "openblas", "arch": "openblas"},

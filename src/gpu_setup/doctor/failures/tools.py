@@ -3,6 +3,7 @@
 import re
 
 from gpu_setup.catalog.stack import Entry
+from gpu_setup.imports.failure import FFMPEG
 from gpu_setup.model.fix import command
 from gpu_setup.selection import remedies
 from gpu_setup.selection.constraints import BuildConstraints
@@ -18,6 +19,8 @@ def _of_table(detail: str, entry: Entry, constraints: BuildConstraints) -> str |
 
 
 def for_library(filename: str, entry: Entry, constraints: BuildConstraints) -> str:
+    if filename == FFMPEG:
+        return remedies.install(constraints.machine, "ffmpeg", FFMPEG)
     if filename.startswith("libpython"):
         return remedies.shared_python(constraints.machine, constraints.python)
     return _of_table(filename, entry, constraints) or remedies.library(constraints.machine, filename)

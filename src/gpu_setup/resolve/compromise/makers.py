@@ -170,6 +170,8 @@ class Makers:
         is_flat = github.repository_of(source.url) or source.url.endswith((".whl", ".html"))
         wheels = [] if is_flat else self.on(replace(source, flat=False), name)
         wheels = wheels or ([] if publisher.variants else self.on(source, name))
+        if not (wheels or publisher.who) and stack.entry(name).builds_on_torch:
+            self._index.notice(f"{publisher.name} lists no wheel of {name} for this Python. Check that address.")
         return self._allowed(name, _labelled_for(wheels, build), build)
 
     def may_have(self, package: GpuPackage) -> bool:
