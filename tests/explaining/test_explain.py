@@ -121,6 +121,24 @@ def test_a_file_that_hides_a_package_is_named(hub, explain, venv):
     assert first.code == "module-shadowed" and str(Path("hub.py").absolute()) in first.message
 
 
+def test_so_is_one_that_hides_a_module_of_pythons(hub, explain, venv):
+    Path("random.py").write_text("")
+    assert explain(log_of(venv, "import tempfile"), "bare-server").findings[0].code == "module-shadowed"
+
+
+@pytest.mark.parametrize(
+    ("error", "code"),
+    [
+        ("AttributeError: module 'hub' has no attribute 'Linaer'. Did you mean: 'Linear'?", "program-fault"),
+        ("AttributeError: module 'hub' has no attribute 'float'. Did you mean: 'cfloat'?", "import-failed"),
+        ("AttributeError: `np.float_` was removed in the NumPy 2.0 release.", "import-failed"),
+    ],
+)
+def test_a_slip_is_told_from_a_name_that_was_dropped(hub, explain, venv, error, code):
+    venv.put(wheels.numpy("2.3.0"))
+    assert explain(error, "bare-server").findings[0].code == code
+
+
 def doctor_of(venv, code, *flags, exit_code=1, python=None):
     Path("train.py").write_text(code)
     command = ("--", python or venv.python, "train.py", "--json")

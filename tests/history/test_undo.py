@@ -73,6 +73,26 @@ def test_undo_goes_back_and_a_second_returns_with_a_warning(broken, working, und
     assert not undo().findings and venv.packages() == working
 
 
+def test_after_another_install_it_no_longer_returns_to_a_set_that_failed(broken, install, undo, venv):
+    undo()
+    venv.uv("install", "--no-deps", "hub==2")
+    install(MACHINE, "hub==1")
+    assert refusal(undo, venv).code == "undo-nothing"
+
+
+def test_a_wheel_that_has_moved_is_taken_from_its_new_folder(working, doctor, undo, venv):
+    name, body = wheels.wheel("mine", "1")
+    Path("old").mkdir()
+    Path("old", name).write_bytes(body)
+    venv.pip("install", f"old/{name}")
+    doctor(MACHINE)
+    venv.pip("uninstall", "-y", "mine")
+    Path("old").rename("new")
+    assert refusal(undo, venv).code == "undo-unavailable"
+    undo(find_links=["new"])
+    assert "mine" in venv.packages() and [change.kind for change in undo().changes] == ["remove"]
+
+
 def test_a_dry_run_shows_the_changes_and_makes_none(broken, undo, venv):
     before, result = venv.snapshot(), undo(dry_run=True)
     assert [(change.name, change.kind) for change in result.changes] == [("hub", "downgrade"), ("plain", "remove")]

@@ -5,6 +5,7 @@ import io
 import pytest
 
 from gpu_setup.logs import failure, reading, secrets
+from gpu_setup.model.errors import InputError
 
 MESSAGE = (
     "DataLoader worker (pid 71) is killed by signal: Bus error. It is possible that dataloader's workers are out of "
@@ -138,13 +139,47 @@ def test_a_crash_names_its_innermost_frame():
         "AWS_SECRET_ACCESS_KEY=SECRET/x+y",
         "id AKIASECRET0123456789",
         "key 0123456789abcdef0123456789SECRET",
+        "dbpass=SECRET",
+        "Command '['mysql', '-pSECRET', '-u', 'bob:SECRET']' returned non-zero exit status 1.",
+        "no account for SECRET@corp.example",
         "the value plainSECRET of a variable",
     ],
 )
 def test_secrets_are_taken_out(words):
-    assert "SECRET" not in secrets.without(words, {"WANDB_API_KEY": "plainSECRET"}).replace("AWS_SECRET", "")
+    assert "SECRET" not in secrets.without(words, {"MYSQL_PWD": "plainSECRET"}).replace("AWS_SECRET", "")
 
 
 def test_what_explains_an_error_stays():
     words = "undefined symbol: _ZN3c105ErrorC2ENS_14SourceLocationESs in hf_hub_download of /home/x, tokenizers>=0.21"
     assert secrets.without(words, {"PWD": "/home/x", "TOKENIZERS_PARALLELISM": "symbol"}) == words
+
+
+DURING = "\nDuring handling of the above exception, another exception occurred:\n\n"
+
+
+@pytest.mark.parametrize(("source", "length"), [("raise RuntimeError('get x')", 2), ("fall_back()", 1)])
+def test_a_handled_error_counts_only_if_its_handler_restates_it(source, length):
+    later = (
+        f'Traceback (most recent call last):\n  File "plug.py", line 3, in <module>\n    {source}\nRuntimeError: no\n'
+    )
+    assert len(failure.find(HANDLED + DURING + later).chain) == length
+
+
+def test_python_that_goes_on_after_a_traceback_has_not_died_of_it():
+    log = HANDLED + "config.yaml: no dataset given\n"
+    assert failure.find(log, is_whole=True).text == "config.yaml: no dataset given"
+    assert "No module" in failure.find(HANDLED + "wandb: syncing\n", is_whole=True).text
+
+
+def test_an_error_in_a_destructor_does_not_hide_the_real_one():
+    assert MESSAGE in failure.find(f"{CLEAN}Exception ignored in: <function __del__>\n{HANDLED}", is_whole=True).text
+
+
+def test_a_workers_own_traceback_is_the_failure():
+    caught = CLEAN.replace(MESSAGE, "Caught ModuleNotFoundError in DataLoader worker process 0.")
+    assert failure.find(f"{caught}Original {HANDLED}").files == ["plug.py"]
+
+
+def test_what_is_no_text_is_refused():
+    with pytest.raises(InputError, match="not text"):
+        reading.read_stream(io.BytesIO(bytes(range(1, 256)) * 9 + b"\0"), "It")

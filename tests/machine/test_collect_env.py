@@ -42,6 +42,7 @@ def diagnosed(report, encoding="utf-8"):
         (LINUX.format(torch="2.8.0+cu128", gpus=TWO), "linux_x86_64", ["12.0"] * 2, "3.12", []),
         (LINUX.format(torch="2.8.0", gpus=TWO), "linux_x86_64", ["12.0"] * 2, "3.12", ["wrong-build"]),
         (RADEON, "linux_x86_64", ["gfx1100"], "3.12", []),
+        (RADEON.replace("Graphics (gfx1100)", "PRO W6800NoGCNArchName"), "linux_x86_64", ["gfx1030"], "3.12", []),
         (WINDOWS, "win_amd64", ["8.9"], "3.11", ["wrong-build"]),
         (MAC, "macos_arm64", ["apple"], "3.12", []),
     ],

@@ -18,6 +18,7 @@ from gpu_setup.history import recording
 from gpu_setup.imports.failure import Owners
 from gpu_setup.inputs.options import Options
 from gpu_setup.logs.failure import find as find_failure
+from gpu_setup.logs.running import python_of
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Benchmark, Finding, Machine, Progress, Verification
 from gpu_setup.model.progress import Reporter
@@ -114,7 +115,8 @@ def explain(
 
     `command` is the one that gave it, if that is known. It tells which Python ran, and is not run again.
     """
-    options, host, failure = options or Options(), host or Host(), find_failure(error)
+    options, host = options or Options(), host or Host()
+    failure = find_failure(error, is_whole=python_of(command, host.variables) is not None)
     with reporting(progress) as reporter:
         environment = find_environment_or_own(options.python, system=options.system)
         is_of_file = bool(options.machine and not options.python)
@@ -127,7 +129,8 @@ def explain(
         if elsewhere or inventory is None:  # what is installed here says nothing about it
             facts = examined.facts if is_of_file else Facts(examined.facts.constraints)
             found = [cause.of(Case(failure, where, facts, own if is_of_file else ()))]
-            found = conclusion.in_other_python(found[0], elsewhere, environment) if elsewhere else found
+            if elsewhere:
+                found = conclusion.in_other_python(found[0], failure, elsewhere, Inventory(environment))
             return _diagnosis(examined, conclusion.ahead_of(own, found, failure, host.variables), options)
 
         job = None if options.no_verify else examine.job_for(examined.facts, inventory)

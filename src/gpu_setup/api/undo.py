@@ -168,7 +168,8 @@ def _history_file(
     later, verification = earlier.leaving(current), proof.verification
     has_passed = verification is not None and verification.ok and not recording.failing(verification)
     if wanted.has_passed or has_passed:
-        spared = [one for one in current.packages if one.name in staged.by_name and one.name not in wanted.by_name]
-        packages = tuple(sorted((*wanted.packages, *spared), key=lambda package: package.name))
-        later = later.ending_in(replace(wanted, packages=packages, has_passed=True, was_left=False))
+        arrived = replace(package_set.of(staged).with_files({}, [wanted]), state=wanted.state, failing=wanted.failing)
+        later = later.ending_in(
+            replace(arrived, has_passed=True, time=wanted.time if wanted.has_passed else arrived.time)
+        )
     return {history.path_in(staged.environment): later.dumps().encode()}

@@ -12,7 +12,7 @@ from gpu_setup.doctor.failures.known import Cause
 from gpu_setup.doctor.failures.table import KnownError
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.explaining import names
-from gpu_setup.explaining.origin import Origin
+from gpu_setup.explaining.origin import PROGRAM, Origin
 from gpu_setup.imports.failure import Missing, Owners
 from gpu_setup.logs.failure import Failure
 from gpu_setup.model import Finding
@@ -48,8 +48,10 @@ class Case:
     job: Job | None = None
 
 
-def _as_finding(cause: Cause) -> Finding:
-    return Finding(cause.code, "error", cause.message, "", cause.fix, cause.fixable, cause.packages)
+def _as_finding(cause: Cause, entry: KnownError, error: str) -> Finding:
+    lines = (line.strip()[:600] for line in error.splitlines())
+    telling = next((line for line in lines if re.search(entry.pattern, line)), "")
+    return Finding(cause.code, "error", cause.message, telling[:200], cause.fix, cause.fixable, cause.packages)
 
 
 def _faults(case: Case) -> list[Finding]:
@@ -117,13 +119,13 @@ def _by_table(case: Case) -> Finding | None:
     if known is None:
         return None
     entry, cause = known
-    return _of_same_package(case, cause) or _not_repeated(case, entry, cause) or _as_finding(cause)
+    return _of_same_package(case, cause) or _not_repeated(case, entry, cause) or _as_finding(cause, entry, error)
 
 
 def _by_name(case: Case, missing: Missing | None) -> Finding | None:
     if missing is None:
         return None
-    if missing.module == "torch" and not missing.name and error_codes(case.findings):
+    if "torch" in (missing.module, missing.needer) and not missing.name and error_codes(case.findings):
         return case.findings[0]
     return names.Names(case.failure, missing, case.facts, case.inventory, case.job).finding()
 
@@ -142,10 +144,10 @@ def _checked(case: Case) -> str:
 
 
 def _unknown(case: Case) -> Finding:
-    failure, culprit = case.failure, case.origin.culprit
-    is_in_own_code = failure.files and not case.origin.involved
+    culprit = case.origin.culprit
+    is_in_own_code = case.origin.callers[:1] == (PROGRAM,)
     where = f" It arose in {culprit}." if culprit else " It arose in the program's own code." if is_in_own_code else ""
-    fix = "For a report to paste where you ask for help, run this command again with --report."
+    fix = "Where you ask for help, paste what this command prints with --report."
     return Finding("error-unknown", "error", f"gpu-setup does not know this error.{where} {_checked(case)}", fix=fix)
 
 

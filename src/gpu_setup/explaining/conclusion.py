@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from gpu_setup import text
 from gpu_setup.doctor import pasting
-from gpu_setup.environment.interpreter import Environment
+from gpu_setup.environment.inventory import Inventory
+from gpu_setup.imports.failure import Owners, lacked_in
 from gpu_setup.inputs.options import Options
 from gpu_setup.logs import secrets
 from gpu_setup.logs.failure import Failure
@@ -17,13 +18,16 @@ from gpu_setup.verifier import evidence
 _MOST_FRAMES = 3
 
 
-def in_other_python(explanation: Finding, prefix: str, environment: Environment) -> list[Finding]:
+def in_other_python(explanation: Finding, failure: Failure, prefix: str, here: Inventory) -> list[Finding]:
     """The explanation's commands must then mean that environment, which --fix does not touch."""
+    environment = here.environment
     message = f"The program ran in {prefix}, and not in {environment.prefix}, which is the one examined here."
     fix = f"Start it with this environment's Python: {text.command([str(environment.executable)])}\n"
     fix += f"Or examine that one, by giving doctor: {text.command(['--python', prefix])}"
     there = pasting.with_flags(replace(explanation, fixable=False), Options(python=prefix))
-    return [Finding("other-python", "error", message, fix=fix), there]
+    module, name = lacked_in(failure.text) or ("", "")
+    is_whole_cause = module and not name and "." not in module and Owners(here).of(module)
+    return [Finding("other-python", "error", message, fix=fix), *([] if is_whole_cause else [there])]
 
 
 def _quoted(failure: Failure, *, with_frames: bool) -> str:
@@ -52,7 +56,8 @@ def ahead_of(
     *first, last = explanations
     quote = _quoted(failure, with_frames=last.code == "error-unknown")
     lines = [line for line in last.evidence.splitlines() if line not in quote]
-    explained = replace(last, severity="error", evidence="\n".join([quote, *lines]).strip())
+    is_pointed = lines and last not in own  # the line that its pattern found lies outside the quote
+    explained = replace(last, severity="error", evidence="\n".join(lines if is_pointed else [quote, *lines]).strip())
     if last in own:
         explained = replace(explained, evidence=secrets.without(explained.evidence, variables))
     else:

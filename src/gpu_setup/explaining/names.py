@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
@@ -9,7 +10,7 @@ from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.doctor import import_findings
 from gpu_setup.doctor.facts import Facts
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.explaining.origin import Origin, module_of
+from gpu_setup.explaining.origin import PROGRAM, Origin, is_pythons, module_of, package_of
 from gpu_setup.imports import children
 from gpu_setup.imports.failure import Missing, Owners, lacked_in
 from gpu_setup.imports.statements import Statement
@@ -18,7 +19,6 @@ from gpu_setup.model import Finding
 from gpu_setup.model.fix import command
 from gpu_setup.verifier.job import Job
 
-PROGRAM = "the program"
 _CIRCULAR = re.compile(r"partially initialized module '([\w.]+)'|'([\w.]+)' is not a package")
 _IN_BRACKETS = re.compile(r"' (?:\(most likely[^)]*\) )?\(([^()]+\.py)\)|module '[\w.]+' from '([^']+\.py)'")
 _LEFT_PYTHON = {"distutils": "3.12", "imp": "3.12", "cgi": "3.13", "audioop": "3.13", "imghdr": "3.13", "aifc": "3.13"}
@@ -30,8 +30,9 @@ def missing_in(failure: Failure, origin: Origin, owners: Owners | None) -> Missi
     for raised in reversed(failure.chain):
         if lacked := lacked_in(raised.message):
             module, name = lacked
-            provider = owners.of(module) if owners else None
-            others = (package for package in origin.involved if package != provider or not name)
+            is_of_package = name and module.partition(".")[0] not in sys.stdlib_module_names
+            provider = owners.of(module) if owners else package_of(module, None) if is_of_package else None
+            others = (package for package in origin.callers if package != provider or not name)
             return Missing(module, name, provider, next(others, PROGRAM))
     return None
 
@@ -47,17 +48,19 @@ def shadowed(failure: Failure, missing: Missing | None, owners: Owners | None) -
     circular = _CIRCULAR.search(failure.text)
     top = ((circular[1] or circular[2]) if circular else missing.module if missing else "").partition(".")[0]
     provider = owners.of(top) if owners and top else None
-    if provider is None or (owners and owners.is_editable(provider)):
+    is_of_python = top in sys.stdlib_module_names
+    if not is_of_python and (provider is None or (owners and owners.is_editable(provider))):
         return None
     named = ["".join(groups) for groups in _IN_BRACKETS.findall(failure.text)]
-    paths = [path for path in (*named, *failure.files) if _is_named(path, top)]
+    paths = [path for path in (*named, *failure.files) if _is_named(path, top) and not is_pythons(path)]
     if not (paths or any(module_of(path) for path in named)):
         paths = [os.path.abspath(path) for path in (f"{top}.py", f"{top}/__init__.py") if os.path.isfile(path)]
     if not paths and circular and circular[2] == top:  # Python has found a single file where the package has a folder
         paths = [f"A file named {top}.py"]
     if not paths:
         return None
-    message = f"{paths[0]} is imported in place of the package {provider}."
+    real_one = f"Python's own {top}" if is_of_python else f"the package {provider}"
+    message = f"{paths[0]} is imported in place of {real_one}."
     return Finding("module-shadowed", "error", message, fix="Rename it, or start the program from another folder.")
 
 
@@ -97,6 +100,11 @@ class Names:
         )
         return Finding("other-python", "error", message, fix=f"Start it with this one: {environment.executable}")
 
+    def _meant(self) -> str | None:
+        """Python also suggests cfloat for a float that was dropped, so only the same letters count as a slip."""
+        found = re.search(r"Did you mean: '(\w+)'", self.failure.text)
+        return found[1] if found and sorted(found[1].lower()) == sorted(self.missing.name.lower()) else None
+
     def _lacked_by_package(self, provider: str) -> Finding:
         missing, installed = self.missing, self.inventory.by_name if self.inventory else {}
         has = f"{provider} {installed[provider].version}" if provider in installed else f"the installed {provider}"
@@ -106,11 +114,16 @@ class Names:
             )
             fix = f"Install it anew: pip uninstall -y {provider}; " + command("install", provider)
             return Finding("package-failed", "error", message, fix=fix)
+        if missing.needer == PROGRAM and (meant := self._meant()):
+            message = f"{missing.label} looks like a slip for {meant}, which {has} has."
+            return Finding("program-fault", "error", message, fix="Mend that line of the program.")
         needer = "The program" if missing.needer == PROGRAM else missing.needer
         fix = f"To take the nearest {provider} that has it: " + command("install", "--import", self._wanted)
         if missing.needer not in (PROGRAM, *TORCH_AND_COMPANIONS):
             fix += f"\nOr try a newer {needer}: " + command("install", "--upgrade", needer)
         message = f"{needer} needs {missing.label}, which {has} lacks."
+        if missing.needer == PROGRAM:
+            message += " Unless it is misspelt, another release has it."
         is_here = self.inventory is not None
         return Finding("import-failed", "error", message, fix=fix, fixable=is_here, imports=(self._wanted,))
 

@@ -15,6 +15,8 @@ from gpu_setup.logs.failure import Failure
 from gpu_setup.logs.running import python_of
 from gpu_setup.model.errors import TargetError
 
+PROGRAM = "the program"
+_OF_PYTHON = re.compile(r"(?i)[/\\]lib([/\\]python3[.\dt]+/|\\)(?!(site|dist)-packages)")
 _SITE = re.compile(r"(.*?)[/\\](?:site|dist)-packages[/\\](?:[^/\\]+\.egg[/\\])?(.*)")
 _PATH_IN_WORDS = re.compile(r"""(?:[A-Za-z]:)?[^\s"'(),:]*[/\\][^\s"'(),:]+""")
 _IS_ABSOLUTE = re.compile(r"/|[A-Za-z]:[/\\]")
@@ -61,6 +63,10 @@ def other_prefix(failure: Failure, environment: Environment, command: Sequence[s
     return None if prefix == environment.prefix else str(prefix)
 
 
+def is_pythons(path: str) -> bool:
+    return bool(_OF_PYTHON.search(path))
+
+
 def module_of(path: str) -> str | None:
     """For a file below site-packages."""
     found = _SITE.match(path)
@@ -76,6 +82,8 @@ class Origin:
     """The package in which the error arose: "torch" for any part of its build, and empty if nothing shows it."""
     involved: tuple[str, ...]
     """The packages of its frames, the innermost first."""
+    callers: tuple[str, ...]
+    """Likewise, with PROGRAM for the user's own code, and without the frames that only pass a call on."""
 
 
 def package_of(module: str, owners: Owners | None) -> str:
@@ -101,5 +109,7 @@ def of(failure: Failure, owners: Owners | None) -> Origin:
     modules = [(file, module) for file in failure.files if (module := module_of(file))]
     involved = tuple(dict.fromkeys(package_of(module, owners) for _, module in modules))
     in_words = (_named_by_path(path, owners) for path in _paths_in_words(failure))
-    in_frames = (package_of(module, owners) for file, module in modules if not _PASSES_CALLS_ON.search(file))
-    return Origin(next(filter(None, (*in_words, *in_frames)), ""), involved)
+    files = (file for file in failure.files if not (_PASSES_CALLS_ON.search(file) or is_pythons(file)))
+    callers = tuple(package_of(module, owners) if (module := module_of(file)) else PROGRAM for file in files)
+    culprit = next(filter(None, (*in_words, *callers)), "")
+    return Origin("" if culprit == PROGRAM else culprit, involved, callers)

@@ -47,6 +47,10 @@ class History:
         """With the set that is about to be replaced. It keeps any earlier verdict."""
         return self.ending_in(replace(self.find(current) or current.with_files({}, self.sets), was_left=True))
 
+    def moving_on(self) -> "History":
+        """After another install, `undo` is no longer a way to return."""
+        return History(tuple(replace(one, was_left=False) for one in self.sets if one.has_passed))
+
     def dumps(self) -> str:
         def without_defaults(fields: list[tuple[str, object]]) -> dict[str, object]:
             return {name: value for name, value in fields if value is not None and value is not False}

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from urllib.parse import unquote
 
 from packaging.version import InvalidVersion, Version
 
@@ -24,7 +25,7 @@ _LEFT_OUT = ("gpu-setup", "pip", "uv", *HOOKS)
 
 @dataclass(frozen=True)
 class File:
-    """The one that an install of ours took."""
+    """The one that it was installed from, as far as an install of ours or its own metadata tells."""
 
     name: str
     sha256: str | None = None
@@ -94,9 +95,16 @@ class PackageSet:
 
     def with_files(self, known: Mapping[str, File], earlier: Iterable["PackageSet"]) -> "PackageSet":
         """A package without a `known` file keeps that of the last of the `earlier` sets which had it."""
-        found = {(old.name, old.version): old.file for one in earlier for old in one.packages if old.file}
+        found = {
+            (old.name, old.version): old.file
+            for one in earlier
+            for old in one.packages
+            if old.file and not old.location
+        }
         packages = (
-            replace(package, file=known.get(package.name) or found.get((package.name, package.version)))
+            package
+            if package.location
+            else replace(package, file=known.get(package.name) or found.get((package.name, package.version)))
             for package in self.packages
         )
         return replace(self, packages=tuple(packages))
@@ -119,21 +127,48 @@ class _Repository:
 
 
 @dataclass(frozen=True)
+class _Archive:
+    hashes: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class _DirectUrl:
     url: str
     vcs_info: _Repository | None = None
+    archive_info: _Archive | None = None
     subdirectory: str = ""
 
 
-def _location(package: Distribution) -> str:
+def _direct_url(package: Distribution) -> _DirectUrl | None:
     try:
-        direct = serial.load(_DirectUrl, serial.loads(package.read("direct_url.json")))
+        return serial.load(_DirectUrl, serial.loads(package.read("direct_url.json")))
     except ValueError:
-        return ""
+        return None
+
+
+def _location(direct: _DirectUrl) -> str:
     url = text.without_secrets(direct.url)
     if direct.vcs_info:
         url = f"{direct.vcs_info.vcs}+{url}@{direct.vcs_info.commit_id}"
     return f"{url}#subdirectory={direct.subdirectory}" if direct.subdirectory else url
+
+
+def _recorded(package: Distribution, inventory: Inventory) -> Package:
+    """The direct_url.json of one of conda's names its build machine."""
+    found = Package(package.name, package.version, is_of_build=package.name in inventory.build_packages)
+    if inventory.is_condas(package):
+        return replace(found, is_condas=True)
+    if (direct := _direct_url(package)) is None:
+        return found
+    location, archive = _location(direct), direct.archive_info
+    filename = unquote(location.partition("#")[0].rpartition("/")[2])
+    file = File(filename, archive.hashes.get("sha256")) if archive else None
+    return replace(found, location=location, is_editable=package.is_editable, file=file)
+
+
+def _shows_through(package: Distribution, inventory: Inventory) -> bool:
+    """As a system's does. A staged one is about to be the environment's own."""
+    return package.site in inventory.environment.import_paths and not inventory.is_own(package)
 
 
 def _hooks(inventory: Inventory) -> dict[str, str]:
@@ -142,19 +177,8 @@ def _hooks(inventory: Inventory) -> dict[str, str]:
 
 
 def of(inventory: Inventory) -> PackageSet:
-    """Of the environment's own packages, and not those of a system that show through."""
-    packages = (
-        Package(
-            name,
-            package.version,
-            "" if inventory.is_condas(package) else _location(package),  # conda's name its build machine
-            package.is_editable,
-            inventory.is_condas(package),
-            name in inventory.build_packages,
-        )
-        for name, package in sorted(inventory.by_name.items())
-        if inventory.is_own(package) and name not in _LEFT_OUT
-    )
+    own = (package for name, package in sorted(inventory.by_name.items()) if name not in _LEFT_OUT)
+    packages = (_recorded(package, inventory) for package in own if not _shows_through(package, inventory))
     return PackageSet(
         datetime.now(timezone.utc).isoformat(timespec="seconds"),
         inventory.environment.python.abi,

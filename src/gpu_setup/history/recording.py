@@ -24,11 +24,15 @@ def _is_ours_to_write(environment: Environment) -> bool:
     return not environment.managed and (environment.home.is_dir() or not is_others)
 
 
-def _add(earlier: History, inventory: Inventory, failed: set[str], known: Mapping[str, File]) -> None:
+def _with(earlier: History, inventory: Inventory, failed: set[str], known: Mapping[str, File]) -> History:
     new = package_set.of(inventory).with_files(known, earlier.sets)
     new = replace(new, has_passed=True, failing=tuple(sorted(failed)))
-    if not (earlier.sets and replace(earlier.sets[-1], time=new.time) == new):
-        files.write_text(history.path_in(inventory.environment), earlier.ending_in(new).dumps())
+    return earlier if earlier.sets and replace(earlier.sets[-1], time=new.time) == new else earlier.ending_in(new)
+
+
+def _write(later: History, earlier: History, environment: Environment) -> None:
+    if later != earlier:
+        files.write_text(history.path_in(environment), later.dumps())
 
 
 def after_check(inventory: Inventory, verification: Verification | None) -> None:
@@ -42,7 +46,7 @@ def after_check(inventory: Inventory, verification: Verification | None) -> None
         is_at_rest = not environment.work.exists() and Inventory(environment).fingerprint == inventory.fingerprint
         is_writable = _is_ours_to_write(environment) and not earlier.is_from_newer_release
         if is_at_rest and is_writable and failed.issubset(last.failing if last else ()):
-            _add(earlier, inventory, failed, {})
+            _write(_with(earlier, inventory, failed, {}), earlier, environment)
 
 
 def after_install(
@@ -55,8 +59,9 @@ def after_install(
     last, failed = earlier.last_passed, failing(verification)
     if last and not failed.isdisjoint(last.by_name.keys() - set(last.failing)):
         return
-    if not earlier.sets and left.torch:
-        earlier = earlier.leaving(left)
+    later = earlier
+    if not left.is_same(package_set.of(after)):
+        later = earlier.moving_on() if earlier.sets or not left.torch else earlier.leaving(left)
     tried = {check.name for check in (*verification.packages, *verification.imports)}
     failed |= (after.by_name.keys() & last.failing) - tried if last else set()
-    _add(earlier, after, failed, known)
+    _write(_with(later, after, failed, known), earlier, after.environment)

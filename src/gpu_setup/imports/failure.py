@@ -136,18 +136,21 @@ def _packages_in(raised: Raised, owners: Owners) -> list[str]:
 def lacked_in(message: str) -> tuple[str, str] | None:
     """The module that an error says is missing, or that lacks a name; and that name."""
     found = next(filter(None, (pattern.search(message) for pattern in _LACKS)), None)
-    return (found["module"], found["name"]) if found else None
+    if found:
+        return found["module"], found["name"]
+    found = re.search(r"`np\.(\w+)` was removed in the NumPy", message)
+    return ("numpy", found[1]) if found else None
 
 
 def _missing(chain: Sequence[Raised], package: str, owners: Owners) -> Iterator[Missing]:
     """The whole chain is read, since lazy packages and fallbacks wrap the error that has the name."""
     for raised in reversed(chain):
-        for found in filter(None, (pattern.search(raised.message) for pattern in _LACKS)):
-            provider, packages = owners.of(found["module"]), _packages_in(raised, owners)
+        if lacked := lacked_in(raised.message):
+            provider, packages = owners.of(lacked[0]), _packages_in(raised, owners)
             # An AttributeError may be raised by the provider's own __getattr__.
             needer = next((name for name in packages if name != provider or raised.kind != "AttributeError"), package)
             if needer != provider:
-                yield Missing(found["module"], found["name"], provider, needer)
+                yield Missing(*lacked, provider, needer)
 
 
 def _libraries(outcome: Outcome) -> tuple[str, ...]:

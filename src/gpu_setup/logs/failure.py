@@ -13,7 +13,9 @@ _EXCEPTION = re.compile(
 )
 _ANY_EXCEPTION = re.compile(r"((?:\w+\.)*[A-Z]\w*)(?::\s*(.*)|$)")
 """Right after a traceback's frames, a class of any name."""
-_CHAINED = re.compile(r"During handling of the above|The above exception was the direct cause|Original Traceback")
+_CHAINED = re.compile(r"During handling of the above|The above exception was the direct cause")
+_AFTERMATH = re.compile(r"wandb:|Exception ignored|\s|$")
+_OF_ONE_LINE = ("ModuleNotFoundError", "KeyError", "NameError", "FileNotFoundError", "IndexError")
 _ECHO = re.compile(
     r"ChildFailedError|CalledProcessError|returned non-zero exit status|Process(Exited|Raised)Exception|SignalException"
     r"|KeyboardInterrupt|BrokenPipeError|EOFError|Connection (closed|reset) by peer|remote process exited"
@@ -75,11 +77,25 @@ class _Traceback:
     kind: str = ""
     message: list[str] = field(default_factory=list)
     is_open: bool = True
+    is_in_handler: bool = False
+    """Whether its `cause` is only the error that was being handled."""
+    is_ignored: bool = False
+    """By Python, as one in a destructor is."""
+    source: str = ""
+    """The line of its innermost frame."""
+
+    @property
+    def _stands_for_cause(self) -> bool:
+        """A handler may restate its error. Or it may recover, and fail for a reason of its own."""
+        restates = (
+            self.source.startswith("raise") and self.cause is not None and self.cause.files[:1] == self.files[-1:]
+        )
+        return not self.is_in_handler or restates or bool(_ECHO.search(f"{self.kind} {self.message[:1]}"))
 
     @property
     def chain(self) -> list["_Traceback"]:
         found = [self]
-        while found[-1].cause:
+        while found[-1].cause and found[-1]._stands_for_cause:
             found.append(found[-1].cause)
         return [one for one in found if one.kind]
 
@@ -103,33 +119,38 @@ class _Reader:
     def __init__(self, found: list[_Traceback]) -> None:
         self._found = found
         self._last: _Traceback | None = None
-        self._is_chained = False
+        self._preface = ""
+        """The line that introduces the next traceback, if there is one."""
 
     def _begin(self, number: int, line: Line) -> _Traceback:
-        self._last = _Traceback(number, number, line.rank, self._last if self._is_chained else None)
-        self._is_chained = False
+        preface, self._preface = self._preface, ""
+        self._last = _Traceback(number, number, line.rank, self._last if _CHAINED.search(preface) else None)
+        self._last.is_in_handler, self._last.is_ignored = "During handling" in preface, "ignored" in preface
         return self._last
 
     def _raise(self, traceback: _Traceback, number: int, found: re.Match[str]) -> None:
         traceback.kind, traceback.message, traceback.ends = found[1], [found[2] or ""], number
-        self._found.append(traceback)
+        traceback.is_open = traceback.kind not in _OF_ONE_LINE
+        if not traceback.is_ignored:
+            self._found.append(traceback)
 
     def read(self, number: int, line: Line) -> None:
         last, words = self._last, line.words
         in_frames = last is not None and not last.kind and number - last.ends < _LONGEST_MESSAGE
         in_message = last is not None and bool(last.kind) and last.is_open
-        if _CHAINED.search(words):
-            self._is_chained = True
-        if _HEADER.search(words):
+        if _CHAINED.search(words) or words.startswith("Exception ignored"):
+            self._preface = words
+        elif _HEADER.search(words):
             self._begin(number, line)
         elif file := _file_of_frame(words):
             traceback = last if last and in_frames else self._begin(number, line)
             traceback.files.append(file)
-            traceback.ends = number
+            traceback.ends, traceback.source = number, ""
+        elif last and in_frames and words.startswith("    "):
+            last.source = last.source or words.strip()
         elif last and in_frames and (found := _EXCEPTION.match(words) or (last.files and _ANY_EXCEPTION.match(words))):
-            if not words.startswith("    "):  # or it is a line of source code
-                self._raise(last, number, found)
-        elif last and in_message and not (_NEXT_OUTPUT.search(words) or _CHAINED.search(words) or _FATAL.search(words)):
+            self._raise(last, number, found)
+        elif last and in_message and not (_NEXT_OUTPUT.search(words) or _FATAL.search(words)):
             last.message.append(words)
             last.ends, last.is_open = number, len(last.message) < _LONGEST_MESSAGE
         elif found := _EXCEPTION.match(words):
@@ -163,22 +184,28 @@ def _of_traceback(traceback: _Traceback) -> Failure:
     return Failure(tuple(one.raised for one in traceback.chain))
 
 
-def _was_survived(traceback: _Traceback, after: Sequence[Line]) -> bool:
-    """Whether the program went on, and crashed later. Many also crash as they exit from a real error."""
-    fatal = [line.words for line in after if _FATAL.search(line.words)]
-    if traceback.is_echo or traceback.rank or not fatal:
+def _was_survived(traceback: _Traceback, after: Sequence[Line], *, is_whole: bool) -> bool:
+    """Whether the program went on, and ended later. Many also crash as they exit from a real error."""
+    if traceback.is_echo or traceback.rank:
         return False
-    ordinary = [line for line in after if line.words and not (_FATAL.search(line.words) or _ASIDE.search(line.words))]
-    return len(ordinary) > _LAST_WORDS or (len(traceback.message) > 1 and any(map(_IN_MID_RUN.search, fatal)))
+    words = [line.words for line in after]
+    words = words[: next((at for at, line in enumerate(words) if line.startswith("Exception ignored")), len(words))]
+    fatal = list(filter(_FATAL.search, words))
+    ordinary = [line for line in words if not (_FATAL.search(line) or _ASIDE.search(line) or _AFTERMATH.match(line))]
+    if is_whole and ordinary and traceback.kind in _OF_ONE_LINE:
+        return True
+    has_gone_on = bool(ordinary) or len(traceback.message) > 1
+    return bool(fatal) and (len(ordinary) > _LAST_WORDS or (has_gone_on and any(map(_IN_MID_RUN.search, fatal))))
 
 
-def find(log: str) -> Failure:
+def find(log: str, *, is_whole: bool = False) -> Failure:
+    """`is_whole` says that it is all that one Python wrote, with no shell's or reader's words after it."""
     lines = lines_of(log)
     tracebacks = _tracebacks(lines)
     if not tracebacks:
         return Failure((_last_words(lines),))
     last = tracebacks[-1]
-    if _was_survived(last, lines[last.ends + 1 :]):
+    if _was_survived(last, lines[last.ends + 1 :], is_whole=is_whole):
         return Failure((_last_words(lines[last.ends + 1 :]),))
     first = last
     for traceback in reversed(tracebacks):

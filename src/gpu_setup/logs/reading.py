@@ -54,6 +54,8 @@ def read_stream(stream: IO[bytes], subject: str) -> str:
     if not tail.text.strip():
         fix = "Python writes its errors to stderr, so save that too: python SCRIPT > log.txt 2>&1"
         raise InputError("log-invalid", f"{subject} is empty.", fix)
+    if "\0" in tail.text and tail.text.count("\ufffd") > len(tail.text) / 20:
+        raise InputError("log-invalid", f"{subject} is not text.", "Give the program's output, unpacked.")
     return tail.text
 
 

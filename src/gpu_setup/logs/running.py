@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -26,23 +25,21 @@ def _ending(done: process.Completed) -> str:
 
 def run(argv: Sequence[str], *, keep_stdout_clear: bool) -> tuple[str | None, str]:
     """Its output, or None if it succeeds; and how it ended."""
-    tail, lock = Tail(), threading.Lock()
-
-    def watch(block: bytes) -> None:
-        with lock:
-            tail.add(block)
-
-    tail.add(b"    \n")  # so that no output is taken for the mark of another encoding
+    out, err = Tail(), Tail()
+    for tail in (out, err):
+        tail.add(b"    \n")  # so that no output is taken for the mark of another encoding
     try:
-        done = passing_through.run(argv, user_variables(), watch, out=2 if keep_stdout_clear else 1)
+        done = passing_through.run(argv, user_variables(), out.add, err.add, out=2 if keep_stdout_clear else 1)
     except (OSError, ValueError) as error:
         fix = "Give the whole command, as in: doctor -- python train.py. For a saved log, use --error FILE."
         raise UsageError("usage", f"Cannot run {argv[0][:200]}: {getattr(error, 'strerror', error)}.", fix) from None
     ending = _ending(done)
     if done.code == 0:
         return None, ending
-    is_telling = "SIG" in ending or done.has_crashed or not tail.text.strip()
-    return f"{tail.text}\n{ending}" if is_telling else tail.text, ending
+    # The order between two pipes is lost, so what was printed counts as earlier than what was complained of.
+    log = f"{out.text}\n{err.text}"
+    is_telling = "SIG" in ending or done.has_crashed or not log.strip()
+    return f"{log}\n{ending}" if is_telling else log, ending
 
 
 def python_of(argv: Sequence[str], variables: Mapping[str, str]) -> Path | None:

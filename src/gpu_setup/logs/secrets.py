@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 _SECRET_NAME = (
-    r"(?:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|cookie|auth(?:orization)?\b"
+    r"(?:token|secret|pass(?:w(?:or)?d|phrase|\b)|pwd?\b|_pat\b|dsn\b|credentials?|cookie|auth(?:orization)?\b"
     r"|(?:api|access|private|auth|wandb)[ _-]?key|_key)"
 )
 _NAMED = re.compile(
@@ -17,6 +17,9 @@ _BY_FORM = re.compile(
 )
 _LONG_WORD = re.compile(r"(?<![\w?@])[A-Za-z0-9+]{24,}={0,2}")
 """The names of C++ functions begin with _Z or ?, and so are spared."""
+_ARGUMENTS = re.compile(r"""(Command '\[?['"]?[^\s'",]+['"]?)[^\n]*?(\]?' (?:returned|died|timed)|$)""", re.M)
+"""Those of a command that has failed, where a password may follow any flag."""
+_ADDRESS = re.compile(r"\b[\w.+-]{1,64}@[a-z\d-]{1,63}(\.[a-z]{2,20}){1,3}\b")
 _SHORTEST_VALUE = 6
 HIDDEN = "****"
 
@@ -29,6 +32,11 @@ def _unless_plain(found: re.Match[str]) -> str:
 def without(words: str, variables: Mapping[str, str]) -> str:
     """`variables` are the user's, of which those named like a secret are hidden by their values."""
     for name, value in variables.items():
-        if len(value) >= _SHORTEST_VALUE and re.search(rf"(?i){_SECRET_NAME}(_|$)", name) and not name.endswith("PWD"):
+        if (
+            len(value) >= _SHORTEST_VALUE
+            and re.search(rf"(?i){_SECRET_NAME}(_|$)", name)
+            and name not in ("PWD", "OLDPWD")
+        ):
             words = words.replace(value, HIDDEN)
+    words = _ADDRESS.sub(HIDDEN, _ARGUMENTS.sub(rf"\1 {HIDDEN}\2", words))
     return _LONG_WORD.sub(_unless_plain, _NAMED.sub(rf"\1{HIDDEN}", _BY_FORM.sub(HIDDEN, words)))

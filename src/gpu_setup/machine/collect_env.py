@@ -44,6 +44,8 @@ def _gpus(report: str, os: str, arch: str) -> list[Gpu]:
     if radeon := re.match(r"(.*?) *\((gfx\w+)", _field(report, "GPU models and configuration")):
         gpu = names.parse(radeon[2])
         return [Gpu("amd", radeon[1] or gpu.name, gpu.arch, integrated=gpu.integrated)]
+    if radeon := re.match(r"(.+)NoGCNArchName", _field(report, "GPU models and configuration")):
+        return [names.parse(radeon[1])]
     intel = re.findall(r"_XpuDeviceProperties\(name='([^']{1,100})'", report)
     return [names.parse(f"8086:{found}" if (found := _first(r"\[0x(\w{4})\]", name)) else name) for name in intel[:64]]
 

@@ -63,7 +63,10 @@ def package_changes(current: PackageSet, wanted: PackageSet, inventory: Inventor
 def _requirement(package: Package) -> str:
     if package.is_editable:
         return f"-e {package.location}"
-    return f"{package.name} @ {package.location}" if package.location else f"{package.name}=={package.version}"
+    if not package.location:
+        return f"{package.name}=={package.version}"
+    sha256 = package.file.sha256 if package.file and "#" not in package.location else None
+    return f"{package.name} @ {package.location}" + (f"#sha256={sha256}" if sha256 else "")
 
 
 def _exact(found: Found) -> ExactRequirement:

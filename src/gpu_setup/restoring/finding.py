@@ -107,11 +107,18 @@ class Finder:
             return Found(package, problem=f"came from {path or address}, which now holds {tree.version}")
         return Found(package, tree=tree)
 
+    def _moved(self, package: Package) -> Found | None:
+        """The very wheel that it came from may be on a source now."""
+        is_wheel = package.file is not None and package.file.name.endswith(".whl")
+        link = self._from_index(package).link if is_wheel else None
+        return Found(replace(package, location=text.without_secrets(link.urls[0]))) if link else None
+
     def _find(self, package: Package) -> Found:
         if package.is_condas:
             return Found(package, problem="came from conda")
         if package.location:
-            return self._from_location(package)
+            found = self._from_location(package)
+            return self._moved(package) or found if found.problem else found
         found = self._from_index(package)
         if found.link and not found.link.is_wheel:
             return replace(found, tree=source_files.of_sdist(self.index.store, found.link))

@@ -9,12 +9,13 @@ from typing import IO
 
 from gpu_setup.system import interrupts, process, tasks
 
+Watcher = Callable[[bytes], None]
 _TO_SHOW_MORE = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 """Python would hold output back from a pipe, and lose it in a crash, of which it would say nothing."""
 _TIME_FOR_LAST_WORDS = 2.0
 
 
-def _copy(source: IO[bytes] | None, target: int, watch: Callable[[bytes], None]) -> None:
+def _copy(source: IO[bytes] | None, target: int, watch: Watcher) -> None:
     assert source is not None
     with source:
         while block := source.read(1 << 16):
@@ -55,15 +56,15 @@ def _handing_on_signals(child: subprocess.Popen[bytes]) -> Iterator[None]:
 
 
 def run(
-    argv: Sequence[str], variables: Mapping[str, str], watch: Callable[[bytes], None], *, out: int = 1
+    argv: Sequence[str], variables: Mapping[str, str], on_out: Watcher, on_err: Watcher, *, out: int = 1
 ) -> process.Completed:
     """It has our stdin, and no time limit. `out` is where its stdout goes. Raises OSError if it cannot start."""
     pipe = subprocess.PIPE
     child = subprocess.Popen(argv, stdout=pipe, stderr=pipe, env={**_TO_SHOW_MORE, **variables}, bufsize=0)
     with _handing_on_signals(child):
         copying = (
-            tasks.Task(lambda: _copy(child.stdout, out, watch)),
-            tasks.Task(lambda: _copy(child.stderr, 2, watch)),
+            tasks.Task(lambda: _copy(child.stdout, out, on_out)),
+            tasks.Task(lambda: _copy(child.stderr, 2, on_err)),
         )
         child.wait()
         for task in copying:  # a process that it has started may keep the stream open

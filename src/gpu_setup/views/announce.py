@@ -192,7 +192,8 @@ def going_back(
 ) -> None:
     reporter.step("Python", f"{environment.python.abi} in {environment.prefix}")
     how = "passed the check" if wanted.has_passed else "gpu-setup replaced"
-    reporter.step("Back to", f"the packages that {how} on {wanted.when}")
+    doubt = "" if wanted.has_passed else ", which have not passed the check"
+    reporter.step("Back to", f"the packages that {how} on {wanted.when}{doubt}")
     changes(reporter, planned, names_all=True)
 
 
