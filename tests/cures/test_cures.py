@@ -254,3 +254,22 @@ def test_what_python_or_the_system_lacks_is_no_package_to_add_or_remove(install,
     index.publish("audio", "1", source)
     (warning,) = warnings(install(MACHINE, "audio"))
     assert words in warning.fix and "gpu-setup install" not in warning.fix and "uninstall" not in warning.fix
+
+
+@pytest.fixture
+def vision_needs_pkg_resources(index):
+    contents = {"torchvision/__init__.py": "import pkg_resources\nclass ops:\n    def nms(*boxes): pass\n"}
+    index.add("whl/cpu", wheels.wheel("torchvision", "0.29.2+cpu", contents, ["torch==2.16.0"]))
+
+
+def test_what_torchs_own_build_takes_for_granted_is_added(install, index, venv, vision_needs_pkg_resources):
+    index.add("simple", wheels.wheel("setuptools", "80.9", {"pkg_resources/__init__.py": ""}))
+    index.add("simple", wheels.wheel("setuptools", "84.0"))
+    index.publish("hopeless", "1", "raise ValueError")
+    result = install(MACHINE, "torchvision", "hopeless")
+    assert venv.packages()["setuptools"] == "80.9" and result.verification.ok
+    assert [warning.packages for warning in warnings(result)] == [("hopeless",)]
+
+
+def test_a_build_that_no_limit_cures_is_still_refused(refused, vision_needs_pkg_resources):
+    assert "pkg_resources" in refused("verify-failed", MACHINE, "torchvision").evidence

@@ -198,6 +198,8 @@ def _with_cures(run: _Run, first: _Trial) -> _Trial:
         except GpuSetupError as refusal:
             search.refuse(refusal)
     best = search.finish()
+    if best.proof.refusal:
+        raise best.proof.refusal
     if best is not first:
         run.reporter.begin_anew()
         announce.plan(run.reporter, best.plan)

@@ -77,8 +77,10 @@ class Search(Generic[T]):
             return again
         failing = {failure.package for failure in self.best.imports.failures if failure.statement.is_main}
         earlier = {failure.statement for failure in self.best.imports.failures}
+        has_hidden_all = not failing.isdisjoint(TORCH_AND_COMPANIONS)  # then no other import was tried
         for failure in self._open_failures(self.latest):
             was_hidden = failure.package in failing and not failure.statement.is_main
+            was_hidden |= has_hidden_all and failure.package not in TORCH_AND_COMPANIONS
             if failure.statement not in earlier and not was_hidden:
                 return failure
         return None

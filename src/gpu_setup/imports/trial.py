@@ -143,6 +143,14 @@ def try_imports(job: Job, inventory: Inventory, names: Iterable[str]) -> Imports
     return _Trial(job, inventory).run(name for name in sorted(set(names)) if is_worth_trying(name, inventory))
 
 
+def try_part_of_build(job: Job, inventory: Inventory, name: str) -> Imports:
+    """For torch or a companion, which has failed torch's own check. Only a missing name or module is kept."""
+    statement, version = Statement(name, name, is_main=True), inventory.by_name[name].version
+    outcome = children.run(job, [statement], torch_first=False)[statement]
+    found = failure.read(statement, version, outcome, Owners(inventory)) if outcome.chain else None
+    return Imports({name: version}, (found,)) if found and found.missing else Imports()
+
+
 def try_project(job: Job, inventory: Inventory, project: ProjectCode) -> Imports:
     """In a child of its own, since its folders may hide installed modules."""
     return _Trial(replace(job, project_paths=tuple(project.import_paths)), project.beside(inventory)).run(

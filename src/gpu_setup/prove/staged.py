@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 
+from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.changes.changes import Changes
 from gpu_setup.changes.completeness import check_staged
 from gpu_setup.changes.refusals import check_strict, refuse_warnings
@@ -12,7 +13,7 @@ from gpu_setup.doctor.diagnose import can_try_gpus
 from gpu_setup.doctor.facts import Facts, Installed
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.imports.project import ProjectCode, code_in
-from gpu_setup.imports.trial import Imports, try_project
+from gpu_setup.imports.trial import Imports, try_part_of_build, try_project
 from gpu_setup.inputs.request import Request
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Verification
@@ -43,13 +44,13 @@ def job_for(inventory: Inventory, resolution: Resolution, staged: Staged | None)
     return job.with_gpus(check, gpus) if can_try_gpus(gpus) else check
 
 
-def _verify_stage(check: Job, resolution: Resolution, inventory: Inventory, host: Host) -> Verification:
-    """Raises if the stage fails on the CPU, or fails on a GPU on which the installed torch works."""
-    gpus = resolution.local_constraints
-    verification = experiment.verify_and_explain(check, gpus.machine)
-    failure = verification.failure
+def _refusal(
+    verification: Verification, resolution: Resolution, inventory: Inventory, host: Host
+) -> InstallError | None:
+    """For a stage that fails on the CPU, or fails on a GPU on which the installed torch works."""
+    gpus, failure = resolution.local_constraints, verification.failure
     if failure is None or (verification.cpu_ok and not _installed_works_on(gpus, inventory)):
-        return verification
+        return None
     facts = Facts(gpus, Installed(build=resolution.build, site=str(inventory.environment.site)), verification)
     cause = running.cause(failure, examine.with_gpu_users(facts, host))
     subject = "The new packages fail" if resolution.keeps_torch else "The new build fails"
@@ -57,7 +58,7 @@ def _verify_stage(check: Job, resolution: Resolution, inventory: Inventory, host
     if cause.fixable or running.may_be_damage(cause):  # this very install has failed, with new files
         fix = REPORT + "\nFor another release: " + command("install", f"torch!={resolution.build.version}")
     message = f"{subject} the check, so the environment stays as it was. {cause.message}"
-    raise InstallError("verify-failed", message, fix, cause.evidence)
+    return InstallError("verify-failed", message, fix, cause.evidence)
 
 
 def try_packages(
@@ -90,6 +91,8 @@ class Proof:
     imports: Imports = Imports()
     project: ProjectCode | None = None
     """That of --project, once its imports have been tried."""
+    refusal: InstallError | None = None
+    """What ends the install unless the one failure in `imports`, which is of torch's own build, is cured."""
 
 
 def _code_of_project(request: Request, staged: Inventory) -> ProjectCode | None:
@@ -117,7 +120,14 @@ def prove(
     check, verification = job_for(staged, resolution, view), current.verification if isinstance(current, Keep) else None
     if view:
         reporter.status("Checking that it computes")
-        verification = _verify_stage(check, resolution, before, host)
+        verification = experiment.verify_and_explain(check, resolution.local_constraints.machine)
+        if refusal := _refusal(verification, resolution, before, host):
+            name = verification.devices[0].package or "torch"
+            may_be_import = not verification.cpu_ok and name in TORCH_AND_COMPANIONS and name in staged.by_name
+            imports = try_part_of_build(replace(check, backend="cpu"), staged, name) if may_be_import else Imports()
+            if not imports.failures:
+                raise refusal
+            return Proof(staged, view, verification, imports, refusal=refusal)
     check_staged(before, staged, arriving, resolution, request)
     if verification is None or not verification.cpu_ok:
         return Proof(staged, view, verification)
