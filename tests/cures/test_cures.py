@@ -5,7 +5,7 @@ import json
 import pytest
 from support import wheels
 from support.index import MODERN
-from support.venvs import cli, codes, pip_is_slow, split
+from support.venvs import cli, codes, needs_links_to_folders, pip_is_slow, split
 
 import gpu_setup
 
@@ -233,6 +233,7 @@ def test_an_upgrade_that_a_cure_stops_short_says_so(install, hub, venv):
     )
 
 
+@needs_links_to_folders
 def test_a_new_setuptools_does_not_break_a_package_that_takes_it_for_granted(install, index, venv):
     index.publish("setuptools", "81", files={"pkg_resources/__init__.py": ""})
     index.publish("aged", "1", "import pkg_resources")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -220,6 +221,24 @@ def test_a_damaged_history_begins_anew(working, doctor, undo, venv, content):
     (venv.path / ".gpu-setup/history.json").write_text(content)
     assert refusal(undo, venv).code == "undo-nothing"
     assert doctor(MACHINE).ok and len(stored(venv)["sets"]) == 1
+
+
+def test_version_1_opens_and_unknown_fields_do_no_harm(working, undo, venv):
+    packages = [
+        {
+            "name": "basics",
+            "version": "2.0",
+            "location": "",
+            "file": {"name": "basics-2.0-py3-none-any.whl", "url": ""},
+        },
+        {"name": "torch", "version": "2.8.0+cpu", "is_of_build": True, "later": 1},
+    ]
+    python = "{}.{}".format(*sys.version_info)
+    old = {"time": "2027-01-01T00:00:00+00:00", "python": python, "packages": packages, "torch": "2.8.0+cpu"}
+    old |= {"has_passed": True, "failing": [], "hooks": {}, "state": {"torch": "2.8.0+cpu"}}
+    (venv.path / ".gpu-setup/history.json").write_text(json.dumps({"format": 1, "sets": [old]}))
+    undo()
+    assert venv.packages() == {"basics": "2.0", "torch": "2.8.0+cpu"}
 
 
 def test_a_newer_releases_history_is_left_alone(working, install, undo, venv):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support import wheels
-from support.venvs import cli, codes, not_on_windows
+from support.venvs import WINDOWS, cli, codes, needs_links_to_folders, not_on_windows
 
 import gpu_setup
 from gpu_setup.imports import children
@@ -43,9 +43,10 @@ def test_imports_that_act_do_no_harm_and_raise_no_alarm(install, index, other, m
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("USERPROFILE", str(home))
     monkeypatch.setattr(children, "TIME_LIMIT", 3)
+    url = "http://home.invalid" if WINDOWS else other.url  # there, asyncio needs loopback
     sources = {
         "asks": "input('Accept the licence? ')",
-        "calls-home": f"import urllib.request as u; u.build_opener(u.ProxyHandler({{}})).open({other.url!r})",
+        "calls-home": f"import urllib.request as u; u.build_opener(u.ProxyHandler({{}})).open({url!r})",
         "exits": "import sys; sys.exit('usage: exits FILE')",
         "hangs": "import time; time.sleep(600)",
         "installs": "import subprocess, sys; subprocess.check_call([sys.executable, '-m', 'pip', 'install', 'plain'])",
@@ -128,6 +129,7 @@ def test_a_dry_run_and_no_verify_import_nothing(install, index, venv, tmp_path):
     assert not (tmp_path / "count").exists()
 
 
+@needs_links_to_folders
 def test_the_check_sees_what_stays_and_nothing_that_leaves(install, index, venv):
     index.publish("base", "1", files={"base_old.py": ""})
     install(MACHINE, "base")

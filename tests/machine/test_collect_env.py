@@ -50,7 +50,7 @@ def diagnosed(report, encoding="utf-8"):
 def test_the_machine_and_its_torch_are_judged(report, platform, arches, python, errors):
     found = diagnosed(report)
     assert (found.machine.platform, [gpu.arch for gpu in found.machine.gpus]) == (platform, arches)
-    assert (found.python, codes(found, "error")) == (python, errors)
+    assert (found.machine.python_version, codes(found, "error")) == (python, errors)
 
 
 def test_it_may_be_quoted_in_an_issue_and_saved_by_powershell():

@@ -1,5 +1,6 @@
 """Real virtual environments, and the real command line."""
 
+import ctypes
 import hashlib
 import io
 import json
@@ -39,6 +40,8 @@ def windows_only(why):
     return pytest.mark.skipif(not WINDOWS, reason=f"needs Windows: {why}")
 
 
+_IS_WINE = WINDOWS and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
+needs_links_to_folders = pytest.mark.skipif(_IS_WINE, reason="Wine makes no junctions")
 pip_is_slow = pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.slow)])
 UNPRIVILEGED = ["unshare", "--user"] if sys.platform == "linux" and os.geteuid() == 0 else []
 """Makes a command obey file modes, as root does not."""

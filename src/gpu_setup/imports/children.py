@@ -64,7 +64,7 @@ def _of_message(message: dict[str, Any], scratch: str) -> Outcome:
     stopped = message["stopped"]
     if "EOFError" in kinds:
         stopped = "it asks a question"
-    elif any(scratch in raised.message or "~/" in raised.message for raised in chain):
+    elif any(place in raised.message for raised in chain for place in (scratch, repr(scratch)[1:-1], "~/")):
         stopped = "it needs files in your home or working folder"
     return Outcome(chain, stopped=stopped if chain else "", libraries=tuple(message["libraries"]))
 
