@@ -126,9 +126,12 @@ def _set_to_go_back_to(earlier: History, current: PackageSet, environment: Envir
 
 
 def _build_of(wanted: PackageSet, before: Inventory) -> Build | None:
-    if wanted.torch is None or (before.build and before.build.name == wanted.torch):
-        return before.build if wanted.torch else None
-    (version, _, flavour), platform = wanted.torch.partition("+"), before.environment.python.platform
+    if wanted.torch is None:
+        return None
+    if before.build and before.build.name == wanted.torch:
+        return before.build
+    version, _, flavour = wanted.torch.partition("+")
+    platform = before.environment.python.platform
     listed = known.find(version, flavour or "cpu", platform)
     return listed or known.new_build(version, flavour or "cpu", platform, "pytorch", "unconfirmed")
 

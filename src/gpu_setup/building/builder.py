@@ -222,9 +222,11 @@ class SourceBuilder:
 
     def _lacking_gpu_code(self, build: SourceBuild, built: Path) -> list[Finding]:
         """For a package that has compiled something against torch, and has chosen to leave its GPU code out."""
+        if self.toolkit is None:
+            return []
         libraries = [one for package in prefix.packages(built) for one in compiled.contents(package).libraries]
         has_some = any(one.kernels != () or any(map(sonames.backend_of, one.needs)) for one in libraries)
-        if self.toolkit is None or has_some or not libraries:
+        if has_some or not libraries:
             return []
         message = f"{build.name} has compiled no GPU code, although it was given {self.toolkit.label} and the cards."
         fix = "Its setup.py may want a variable of its own, such as USE_CUDA=1. Set that, and install it again."

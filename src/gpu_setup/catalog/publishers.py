@@ -1,12 +1,11 @@
 """Third parties who publish ready wheels of packages that are slow to compile. None is contacted without consent."""
 
-import os
 from dataclasses import dataclass, field
 from functools import cache
 
 from gpu_setup.model import Build
 from gpu_setup.system import files
-from gpu_setup.text import serial, tables
+from gpu_setup.text import serial
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,7 @@ class _Table:
 
 @cache
 def known() -> tuple[Publisher, ...]:
-    with open(os.path.join(tables.DATA, "publishers.toml"), encoding="utf-8") as file:
-        return serial.load(_Table, files.parse_toml(file.read())).publisher
+    return serial.load(_Table, files.data_table("publishers")).publisher
 
 
 def named(name: str) -> Publisher | None:

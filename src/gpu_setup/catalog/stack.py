@@ -1,6 +1,5 @@
 """What no wheel tells about a GPU package. A new package is an entry of data/stack.toml."""
 
-import os
 import re
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from gpu_setup.model import Backend
 from gpu_setup.system import files
-from gpu_setup.text import serial, tables
+from gpu_setup.text import serial
 
 
 @dataclass(frozen=True)
@@ -133,8 +132,7 @@ class _Table:
 
 @cache
 def entries() -> tuple[Entry, ...]:
-    with open(os.path.join(tables.DATA, "stack.toml"), encoding="utf-8") as file:
-        return serial.load(_Table, files.parse_toml(file.read())).package
+    return serial.load(_Table, files.data_table("stack")).package
 
 
 @cache

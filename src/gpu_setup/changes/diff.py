@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from packaging.requirements import Requirement
 
 from gpu_setup.building.source_builds import source_build
-from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT, TOOLKIT_PROJECT, name_of
+from gpu_setup.catalog.packages import HOOK_PROJECT, PRELOAD_PROJECT, name_of
 from gpu_setup.changes.changes import Changes
 from gpu_setup.changes.completeness import check_complete
 from gpu_setup.engines.base import ExactRequirement, ResolvedPackage
@@ -87,7 +87,7 @@ def diff(resolution: Resolution, current: Assessment, inventory: Inventory, requ
             for source in resolution.source_packages.values()
         ),
         toolkit=resolution.toolkit,
-        remove=resolution.displaced | ({TOOLKIT_PROJECT} if resolution.toolkit.drops_kept else set()),
+        remove=resolution.displaced | resolution.toolkit.removed,
         obsolete=obsolete,
         loaded=current.inputs.survey.loaded_runtimes if obsolete and current.inputs.survey else frozenset(),
         hooks={project: source for project, source in hooks.items() if source},
@@ -98,7 +98,7 @@ def diff(resolution: Resolution, current: Assessment, inventory: Inventory, requ
         requires_hashes=request.hash_mode != "listed",
         requested=frozenset(resolution.chosen_wheels),
         # Under "symlink" too: symbolic links would break when the cache is cleared.
-        may_link=request.installer != "pip" and request.sources.link_mode not in ("copy", "clone"),
+        may_link=request.may_link,
         cache_is_suspect=isinstance(current, Replace) and current.reason in ("damaged", "fails-to-run", "reinstall"),
         precompile=request.verify,
     )

@@ -69,7 +69,7 @@ def of(resolution: Resolution, inputs: ResolverInput, store: Store) -> Preview:
     arriving = {name: version or of_wheels.get(name) for name, version in resolution.versions.items()}
     if resolution.toolkit.to_keep:
         arriving[TOOLKIT_PROJECT] = kept_version(resolution.toolkit.to_keep, resolution.build)
-    removed = _removed(resolution, inputs, store) | ({TOOLKIT_PROJECT} if resolution.toolkit.drops_kept else set())
+    removed = _removed(resolution, inputs, store) | resolution.toolkit.removed
     changes = [
         PackageChange(name, kind_of_change(installed.get(name), version), installed.get(name), version)
         for name, version in arriving.items()

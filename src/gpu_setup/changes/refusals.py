@@ -7,7 +7,7 @@ from gpu_setup.doctor import stack
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.inputs.request import Request
 from gpu_setup.model import Finding
-from gpu_setup.model.errors import InstallError, ResolutionError
+from gpu_setup.model.errors import ResolutionError
 from gpu_setup.model.fix import command
 from gpu_setup.resolve import namesakes
 from gpu_setup.resolve.resolution import Resolution
@@ -38,10 +38,8 @@ def check_strict(resolution: Resolution, request: Request) -> None:
 
 def _check_buildable(resolution: Resolution, request: Request) -> list[Finding]:
     """Before anything is downloaded. Returns the warnings."""
+    resolution.toolkit.raise_if_stopped()
     found = list(resolution.toolkit.findings)
-    for obstacle in found:
-        if obstacle.severity == "error":
-            raise InstallError(obstacle.code, obstacle.message, obstacle.fix)
     if request.strict:
         refuse_warnings(found)
     return found

@@ -48,6 +48,12 @@ def _log_of_run(output: Output, argv: tuple[str, ...], options: "Options") -> st
     return log
 
 
+def _log_to_explain(output: Output, argv: tuple[str, ...], error: str | None, options: "Options") -> str | None:
+    if argv:
+        return _log_of_run(output, argv, options)
+    return None if error is None else _read_log(output, error)
+
+
 def _check_usage(options: "Options", argv: tuple[str, ...], error: str | None, *, fix: bool, dry_run: bool) -> None:
     if fix and options.machine and not options.python:
         raise UsageError("usage", "--fix cannot reach the machine in a machine file.", "Run it there, or add --python.")
@@ -108,7 +114,7 @@ def command(
 
     _check_usage(options, argv, error, fix=fix, dry_run=dry_run)
     output.keep_stdout_clear |= report
-    log = _log_of_run(output, argv, options) if argv else None if error is None else _read_log(output, error)
+    log = _log_to_explain(output, argv, error, options)
     found = examine(log)
 
     for_repair = within_record(options, flags.options_from(values, with_project=False)) if fix else options

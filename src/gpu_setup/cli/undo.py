@@ -25,7 +25,8 @@ def command(output: Output, *, yes: bool, dry_run: bool, **values: Any) -> int:
         """The changes are shown before the question, and not again after it."""
         if event.kind == "download" or event.is_status or event not in said:
             output.progress(event)
-        said.update([event] if event.kind != "download" else [])
+        if event.kind != "download":
+            said.add(event)
 
     result = undo(options, progress, dry_run=dry_run or not yes)
     if dry_run and not output.quiet:

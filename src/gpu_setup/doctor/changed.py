@@ -34,18 +34,25 @@ def _most_telling_first(changes: Sequence[PackageChange], findings: Sequence[Fin
     return sorted(changes, key=lambda change: (change.name not in said, change.kind == "add"))
 
 
+def _how_many_to_name(changes: Sequence[PackageChange]) -> int:
+    """In a long list, packages that were only added do not count."""
+    if len(changes) <= _MOST_NAMED:
+        return len(changes)
+    not_added = sum(change.kind != "add" for change in changes)
+    return min(max(not_added, 1), _MOST_NAMED)
+
+
 def _since_it_passed(inventory: Inventory, findings: Sequence[Finding], *, even_if_passed: bool) -> Finding | None:
     """A program may fail on a set that has passed our small check. `even_if_passed` then looks further back."""
     earlier, current = history.read(inventory.environment), package_set.of(inventory)
-    others = (one for one in reversed(earlier.sets) if one.python == current.python and not one.is_same(current))
-    last, has_passed = next((one for one in others if one.has_passed), None), earlier.last_passed
-    if last is None or (has_passed and has_passed.is_same(current) and not even_if_passed):
+    last = earlier.last_passed_before(current)
+    has_passed = earlier.last_passed is not None and earlier.last_passed.is_same(current)
+    if last is None or (has_passed and not even_if_passed):
         return None
     changes = _most_telling_first(last.changes_to(current), findings)
-    count = len(changes) if len(changes) <= _MOST_NAMED else sum(change.kind != "add" for change in changes) or 1
-    words = list(map(_words, changes))
-    named, rest = words[: min(count, _MOST_NAMED)], words[min(count, _MOST_NAMED) :]
-    since = "an earlier set of packages" if has_passed and has_passed.is_same(current) else "it last"
+    words, count = list(map(_words, changes)), _how_many_to_name(changes)
+    named, rest = words[:count], words[count:]
+    since = "an earlier set of packages" if has_passed else "it last"
     message = f"Changed since {since} passed the check, on {last.when}: "
     message += text.series([*named, *([f"{len(rest)} more"] if rest else [])]) + "."
     fix = "To go back: " + command("undo") if earlier.before(current) == last else ""

@@ -184,6 +184,15 @@ def toolkit(facts: Facts, found: Installed) -> Iterator[Finding]:
         yield Finding("toolkit-missing", "warning", message, lack.evidence, fix, fixable=not lack.variable)
 
 
+def _fix_of_feature(error: str, facts: Facts) -> str:
+    if fix := tools.for_error(error, stack.Entry(), facts.constraints):
+        return fix
+    if known := table.explain(error, facts, "program"):
+        _, cause = known
+        return f"{cause.message} " + cause.fix
+    return REPORT
+
+
 def features(facts: Facts, found: Installed) -> Iterator[Finding]:
     for check in facts.verification.features if facts.verification else ():
         message = f"{check.step} {_HOW.get(check.status, 'fails')} on {check.device}."
@@ -191,10 +200,7 @@ def features(facts: Facts, found: Installed) -> Iterator[Finding]:
             message += f" It passes with {check.passes_with}, so the GPUs cannot reach each other's memory directly."
             yield Finding("peer-to-peer", "error", message, check.detail, remedies.no_peer_to_peer())
         elif check.status != "ok":
-            known = table.explain(check.detail, facts, "program")
-            fix = tools.for_error(check.detail, stack.Entry(), facts.constraints)
-            fix = fix or (f"{known[1].message} " + known[1].fix if known else REPORT)
-            yield Finding("feature-failed", "error", message, check.detail, fix)
+            yield Finding("feature-failed", "error", message, check.detail, _fix_of_feature(check.detail, facts))
 
 
 CHECKS = (packages, rivals, compiling, triton, toolkit, features)

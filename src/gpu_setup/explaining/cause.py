@@ -93,9 +93,10 @@ def _of_same_package(case: Case, cause: Cause) -> Finding | None:
 def _not_repeated(case: Case, entry: KnownError, cause: Cause) -> Finding | None:
     """For a fault that would have stopped the check which has just passed."""
     verification = case.facts.verification
-    if verification is None or not (
-        verification.on_gpu if entry.stops == "gpu" else entry.stops and verification.cpu_ok
-    ):
+    if verification is None or not entry.stops:
+        return None
+    has_passed = verification.on_gpu if entry.stops == "gpu" else verification.cpu_ok
+    if not has_passed:
         return None
     if entry.stops == "torch" and case.origin.culprit not in ("torch", ""):
         return None
@@ -127,7 +128,7 @@ def _by_name(case: Case, missing: Missing | None) -> Finding | None:
         return None
     if "torch" in (missing.module, missing.needer) and not missing.name and error_codes(case.findings):
         return case.findings[0]
-    return names.Names(case.failure, missing, case.facts, case.inventory, case.job).finding()
+    return names.Names(case.failure, missing, case.inventory, case.job).finding()
 
 
 def _checked(case: Case) -> str:
@@ -144,9 +145,11 @@ def _checked(case: Case) -> str:
 
 
 def _unknown(case: Case) -> Finding:
-    culprit = case.origin.culprit
-    is_in_own_code = case.origin.callers[:1] == (PROGRAM,)
-    where = f" It arose in {culprit}." if culprit else " It arose in the program's own code." if is_in_own_code else ""
+    where = ""
+    if case.origin.culprit:
+        where = f" It arose in {case.origin.culprit}."
+    elif case.origin.callers[:1] == (PROGRAM,):
+        where = " It arose in the program's own code."
     fix = "Where you ask for help, paste what this command prints with --report."
     return Finding("error-unknown", "error", f"gpu-setup does not know this error.{where} {_checked(case)}", fix=fix)
 

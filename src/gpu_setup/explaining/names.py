@@ -8,7 +8,6 @@ from pathlib import PureWindowsPath
 
 from gpu_setup.catalog.packages import TORCH_AND_COMPANIONS
 from gpu_setup.doctor import import_findings
-from gpu_setup.doctor.facts import Facts
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.explaining.origin import PROGRAM, Origin, is_pythons, module_of, package_of
 from gpu_setup.imports import children
@@ -25,13 +24,18 @@ _LEFT_PYTHON = {"distutils": "3.12", "imp": "3.12", "cgi": "3.13", "audioop": "3
 _OF_BUILD = re.compile(r"pip-build-env-|Getting requirements to build|_in_process\.py|[/\\]builds-v\d[/\\]")
 
 
+def _provider_by_name(module: str, name: str) -> str | None:
+    """Python has found the module that lacks a name, so that has a provider even where we cannot look."""
+    is_of_package = name and module.partition(".")[0] not in sys.stdlib_module_names
+    return package_of(module, None) if is_of_package else None
+
+
 def missing_in(failure: Failure, origin: Origin, owners: Owners | None) -> Missing | None:
-    """The first error's. Python has found the module that lacks a name, so that has a provider in any case."""
+    """The first error's."""
     for raised in reversed(failure.chain):
         if lacked := lacked_in(raised.message):
             module, name = lacked
-            is_of_package = name and module.partition(".")[0] not in sys.stdlib_module_names
-            provider = owners.of(module) if owners else package_of(module, None) if is_of_package else None
+            provider = owners.of(module) if owners else _provider_by_name(module, name)
             others = (package for package in origin.callers if package != provider or not name)
             return Missing(module, name, provider, next(others, PROGRAM))
     return None
@@ -68,7 +72,6 @@ def shadowed(failure: Failure, missing: Missing | None, owners: Owners | None) -
 class Names:
     failure: Failure
     missing: Missing
-    facts: Facts
     inventory: Inventory | None
     """None unless the program ran in the environment at hand."""
     job: Job | None
@@ -79,6 +82,11 @@ class Names:
         """As `install --import` takes it."""
         return ":".join(filter(None, (self.missing.module, self.missing.name)))
 
+    @property
+    def _is_of_build(self) -> bool:
+        """Whether it arose while an installer was building a package."""
+        return bool(_OF_BUILD.search("\n".join([self.failure.text, *self.failure.files])))
+
     def _imports_here(self) -> bool:
         missing = self.missing
         if self.job is None or missing.provider is None or "__main__" in missing.module:
@@ -88,7 +96,7 @@ class Names:
 
     def _there_now(self) -> Finding:
         missing, label = self.missing, self.missing.label
-        if _OF_BUILD.search("\n".join([self.failure.text, *self.failure.files])):
+        if self._is_of_build:
             message = f"A package is built in an environment of its own, which lacks {label} although yours has it."
             fix = "gpu-setup builds it beside your torch. Give it the same package: " + command("install", "PACKAGE")
             return Finding("build-failed", "error", message, fix=fix)
@@ -140,7 +148,7 @@ class Names:
         if module in ("pkg_resources", "distutils"):
             message = f"{module} is needed, which only a setuptools of the right release has."
             fix: str = command("install", "--import", module)
-            if _OF_BUILD.search("\n".join([self.failure.text, *self.failure.files])):
+            if self._is_of_build:
                 fix = "gpu-setup builds with such a one. Give it the same package: " + command("install", "PACKAGE")
                 return Finding("build-failed", "error", message, fix=fix)
             return Finding(

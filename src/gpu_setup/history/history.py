@@ -33,12 +33,17 @@ class History:
     def find(self, wanted: PackageSet) -> PackageSet | None:
         return next((one for one in self.sets if one.is_same(wanted)), None)
 
+    def last_passed_before(self, current: PackageSet) -> PackageSet | None:
+        """The last other set of the same Python that passed."""
+        others = (one for one in reversed(self.sets) if one.python == current.python and not one.is_same(current))
+        return next((one for one in others if one.has_passed), None)
+
     def before(self, current: PackageSet) -> PackageSet | None:
         """Where `undo` leads: to the set that gpu-setup has just left, or else to the last other one that passed."""
         sets = [one for one in self.sets if one.python == current.python]
         if len(sets) > 1 and sets[-1].is_same(current) and sets[-2].was_left:
             return sets[-2]
-        return next((one for one in reversed(sets) if one.has_passed and not one.is_same(current)), None)
+        return self.last_passed_before(current)
 
     def ending_in(self, new: PackageSet) -> "History":
         return History((*(one for one in self.sets if not one.is_same(new)), new)[-MOST_SETS:])

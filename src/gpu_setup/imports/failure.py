@@ -107,11 +107,11 @@ class Owners:
 
     def __init__(self, inventory: Inventory) -> None:
         self._records = {name: f"\n{_listing(package)}" for name, package in inventory.by_name.items()}
-        self._editable = {name for name, package in inventory.by_name.items() if package.is_editable}
+        self._packages = inventory.by_name
         self.of = cache(self._owner)
 
     def is_editable(self, package: str) -> bool:
-        return package in self._editable
+        return package in self._packages and self._packages[package].is_editable
 
     def _owner(self, module: str) -> str | None:
         """That of its nearest parent, if the module itself is not there."""

@@ -91,6 +91,11 @@ class Request:
         """Whether only the catalog can say what would be installed."""
         return self.sources.offline and not (self.find_links or self.sources.lock)
 
+    @property
+    def may_link(self) -> bool:
+        """Whether installed files may be hard links into the cache."""
+        return self.installer != "pip" and self.sources.link_mode not in ("copy", "clone")
+
 
 def _checked_mirror(mirror: str) -> str:
     url = settings.check_url(mirror, "--mirror")

@@ -162,9 +162,9 @@ class _Reader:
 def _tracebacks(lines: Sequence[Line]) -> list[_Traceback]:
     """In the order of their last lines. One that is another's cause is only in that one's chain."""
     found: list[_Traceback] = []
-    readers: dict[str, _Reader] = {}
+    readers = {rank: _Reader(found) for rank in {line.rank for line in lines}}
     for number, line in enumerate(lines):
-        readers.setdefault(line.rank, _Reader(found)).read(number, line)
+        readers[line.rank].read(number, line)
     causes = {id(traceback.cause) for traceback in found}
     return [traceback for traceback in found if id(traceback) not in causes]
 

@@ -51,12 +51,13 @@ def read_stream(stream: IO[bytes], subject: str) -> str:
     tail = Tail()
     while block := stream.read(1 << 20):
         tail.add(block)
-    if not tail.text.strip():
+    log = tail.text
+    if not log.strip():
         fix = "Python writes its errors to stderr, so save that too: python SCRIPT > log.txt 2>&1"
         raise InputError("log-invalid", f"{subject} is empty.", fix)
-    if "\0" in tail.text and tail.text.count("\ufffd") > len(tail.text) / 20:
+    if "\0" in log and log.count("\ufffd") > len(log) / 20:
         raise InputError("log-invalid", f"{subject} is not text.", "Give the program's output, unpacked.")
-    return tail.text
+    return log
 
 
 def read_file(path: Path) -> str:
@@ -72,13 +73,12 @@ def _unwrapped(log: str) -> str:
     """Windows PowerShell breaks a program's lines at its window's width: after a space, or inside a long word."""
     lines = _ERROR_RECORD.sub("", log).split("\n")
     width = max(map(len, lines))
-    is_wrapped = width >= 79 and width <= 400
-    return "".join(
-        line
-        if is_wrapped and line.strip() and ((len(line) == width and " " not in line[-40:]) or line.endswith(" "))
-        else f"{line}\n"
-        for line in lines
-    )
+
+    def goes_on(line: str) -> bool:
+        is_cut_in_word = len(line) == width and " " not in line[-40:]
+        return 79 <= width <= 400 and bool(line.strip()) and (is_cut_in_word or line.endswith(" "))
+
+    return "".join(line if goes_on(line) else f"{line}\n" for line in lines)
 
 
 def _line(raw: str) -> Line:

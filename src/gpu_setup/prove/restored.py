@@ -18,6 +18,7 @@ from gpu_setup.model import Finding, Verification
 from gpu_setup.model.errors import InstallError, ResolutionError
 from gpu_setup.model.fix import command
 from gpu_setup.prove.imports import touched
+from gpu_setup.selection.constraints import BuildConstraints
 from gpu_setup.selection.rank import serves
 from gpu_setup.selection.target import Target
 from gpu_setup.staging.stage import Stage
@@ -44,24 +45,21 @@ def check_versions(stage: Stage, wanted: Mapping[str, str]) -> None:
             raise ResolutionError("undo-unavailable", message, fix, f"its source now gives {package.version}")
 
 
-def _job(inventory: Inventory, target: Target, view: Staged | None) -> Job:
-    check, gpus = (
-        job.on_cpu(inventory.environment, inventory.by_name, view),
-        constraints_beside(inventory.build, target),
-    )
-    is_for_them = inventory.build is not None and serves(inventory.build, gpus.selection.backend)
-    return job.with_gpus(check, gpus) if is_for_them and can_try_gpus(gpus) else check
+def _job(inventory: Inventory, constraints: BuildConstraints, view: Staged | None) -> Job:
+    on_cpu = job.on_cpu(inventory.environment, inventory.by_name, view)
+    is_for_gpus = inventory.build is not None and serves(inventory.build, constraints.selection.backend)
+    return job.with_gpus(on_cpu, constraints) if is_for_gpus and can_try_gpus(constraints) else on_cpu
 
 
 def _does_better(before: Inventory, target: Target, staged: Verification) -> bool:
     if before.torch is None:
         return False
-    installed = verify(_job(before, target, None))
+    installed = verify(_job(before, constraints_beside(before.build, target), None))
     return installed.on_gpu if staged.cpu_ok else installed.cpu_ok
 
 
-def _not_for_gpu(staged: Inventory, target: Target, wanted: PackageSet) -> list[Finding]:
-    build, selection = staged.build, constraints_beside(staged.build, target).selection
+def _not_for_gpu(staged: Inventory, constraints: BuildConstraints, wanted: PackageSet) -> list[Finding]:
+    build, selection = staged.build, constraints.selection
     was_asked_for = wanted.state is not None and wanted.state.declared and wanted.state.torch == wanted.torch
     if build is None or not selection.gpus or serves(build, selection.backend) or was_asked_for:
         return []
@@ -77,8 +75,10 @@ def prove(
         return RestoredProof(
             None, (Finding("torch-missing", "warning", "This set has no torch.", fix=command("undo")),)
         )
-    check, constraints = _job(staged, target, view_of(stage, changes, before)), constraints_beside(staged.build, target)
-    verification, findings = experiment.verify_and_explain(check, target.machine), _not_for_gpu(staged, target, wanted)
+    constraints = constraints_beside(staged.build, target)
+    check = _job(staged, constraints, view_of(stage, changes, before))
+    verification = experiment.verify_and_explain(check, target.machine)
+    findings = _not_for_gpu(staged, constraints, wanted)
     if failure := verification.failure:
         installed = Installed(build=staged.build, site=str(before.environment.site))
         cause = running.cause(failure, Facts(constraints, installed, verification))

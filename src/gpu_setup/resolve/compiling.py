@@ -40,7 +40,7 @@ def settled(
         machine=resolution.target.machine,
         host=host,
         index=index,
-        vendor_sources=[source for source in order.own if source.publisher or source.flat],
+        vendor_sources=order.of_vendor,
         may_ask_nvidia=not (resolution.mirror or request.sources.offline),
         work=work,
     )

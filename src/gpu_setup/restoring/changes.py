@@ -19,7 +19,6 @@ from gpu_setup.inputs.request import Request
 from gpu_setup.inputs.requirement_line import Origin, RequirementLine
 from gpu_setup.machine.host import Host
 from gpu_setup.model import Build, PackageChange
-from gpu_setup.model.errors import InstallError
 from gpu_setup.net.links import Link, from_path
 from gpu_setup.pin import hook
 from gpu_setup.resolve.torch_build import source_order
@@ -120,13 +119,12 @@ class Restorer:
             machine=self.constraints.machine,
             host=self.host,
             index=self.index,
-            vendor_sources=[source for source in order.own if source.publisher or source.flat],
+            vendor_sources=order.of_vendor,
             may_ask_nvidia=not (self.request.mirror or self.request.sources.offline),
             work=self.engine.work,
         )
         choice = chooser.choose(sources, is_asked_for=has_one and TOOLKIT_PROJECT in changing)
-        for obstacle in (finding for finding in choice.findings if finding.severity == "error"):
-            raise InstallError(obstacle.code, obstacle.message, obstacle.fix)
+        choice.raise_if_stopped()
         return choice if has_one else replace(choice, to_keep=None, ninja=None)
 
     def changes(self, planned: Sequence[PackageChange], found: Sequence[Found]) -> Changes:
@@ -160,6 +158,6 @@ class Restorer:
                 name for name in HOOKS if self.wanted.hooks.get(name, "") != hook.installed(site, name)
             ),
             requested=frozenset(one.package.name for one in own if not one.package.is_of_build),
-            may_link=request.installer != "pip" and request.sources.link_mode not in ("copy", "clone"),
+            may_link=request.may_link,
             precompile=request.verify,
         )

@@ -73,11 +73,11 @@ class Finder:
         if link.path:
             return link.path.is_file()
         with contextlib.suppress(NetworkError):
-            return bool(self.index.store.unpacked(link) or self.index.store.local_copy(link) or self._remote(link))
+            store = self.index.store
+            if store.unpacked(link) or store.local_copy(link):
+                return True
+            return self.may_leave_sources and bool(store.remote(link))
         return False
-
-    def _remote(self, link: Link) -> object:
-        return self.may_leave_sources and self.index.store.remote(link)
 
     def _from_index(self, package: Package) -> Found:
         with contextlib.suppress(InvalidVersion, InvalidSpecifier):
@@ -118,7 +118,9 @@ class Finder:
             return Found(package, problem="came from conda")
         if package.location:
             found = self._from_location(package)
-            return self._moved(package) or found if found.problem else found
+            if found.problem and (moved := self._moved(package)):
+                return moved
+            return found
         found = self._from_index(package)
         if found.link and not found.link.is_wheel:
             return replace(found, tree=source_files.of_sdist(self.index.store, found.link))

@@ -17,6 +17,7 @@ from typing import Any, Literal
 from gpu_setup.model.codes import Code
 from gpu_setup.model.errors import InputError
 from gpu_setup.recovery import disk
+from gpu_setup.text import tables
 
 MAX_TEXT = 8 << 20
 FileKind = Literal["requirements", "machine", "config", "bundle"]
@@ -103,6 +104,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         return parse_toml(read_text(path, "config"))
     except (ValueError, RecursionError) as error:
         raise InputError("config-invalid", f"{path} is not valid TOML: {error}.", "Correct the file.") from None
+
+
+def data_table(name: str) -> dict[str, Any]:
+    """One of our own TOML files under data/."""
+    return parse_toml(Path(tables.DATA, f"{name}.toml").read_text("utf-8"))
 
 
 def write_text(path: Path, text: str) -> None:

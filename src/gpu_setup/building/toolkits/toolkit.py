@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gpu_setup.catalog.packages import TOOLKIT_PROJECT
 from gpu_setup.model import Backend, Finding
+from gpu_setup.model.errors import InstallError
 from gpu_setup.net.links import Link
 
 NAMES: dict[Backend, str] = {"cuda": "CUDA", "rocm": "ROCm"}
@@ -74,6 +76,16 @@ class ToolkitChoice:
         toolkits = filter(None, (self.for_builds, self.to_keep))
         links = [link for toolkit in toolkits for link in toolkit.files]
         return list(dict.fromkeys([*links, *filter(None, [self.ninja])]))
+
+    @property
+    def removed(self) -> frozenset[str]:
+        """The packages that leave the environment."""
+        return frozenset([TOOLKIT_PROJECT] if self.drops_kept else [])
+
+    def raise_if_stopped(self) -> None:
+        for finding in self.findings:
+            if finding.severity == "error":
+                raise InstallError(finding.code, finding.message, finding.fix)
 
 
 class Unobtainable(Exception):

@@ -1,6 +1,5 @@
 """Reads data/errors.toml, and finds an error in it."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from gpu_setup.doctor.failures.known import Cause, Explainer
 from gpu_setup.model.codes import Code
 from gpu_setup.model.fix import Fix, command
 from gpu_setup.system import files
-from gpu_setup.text import serial, tables
+from gpu_setup.text import serial
 
 Setting = Literal["check", "program"]
 """Where an error was met: in our own small check of torch, or in a program of the user's."""
@@ -60,8 +59,7 @@ class _Table:
 
 @cache
 def entries() -> tuple[KnownError, ...]:
-    with open(os.path.join(tables.DATA, "errors.toml"), encoding="utf-8") as file:
-        return serial.load(_Table, files.parse_toml(file.read())).error
+    return serial.load(_Table, files.data_table("errors")).error
 
 
 def matching(error: str, setting: Setting) -> Iterator[tuple[KnownError, re.Match[str]]]:

@@ -35,7 +35,7 @@ def completed(resolution: Resolution, request: Request, solver: Solver) -> Resol
     solver = replace(solver, torch_source=resolution.source)
     sources = source_order.for_build(resolution.build, resolution.source, request, resolution.mirror, solver.index)
     # torch may have come from an index that has the stranger's package too. Only an exact pin tells them apart.
-    of_vendor = replace(sources, own=tuple(source for source in sources.own if source.publisher or source.flat))
+    of_vendor = replace(sources, own=sources.of_vendor)
 
     def find(name: str, wanted: SpecifierSet) -> BuildPackage:
         is_pinned = any(clause.operator == "==" for clause in wanted) and resolution.build.backend in ("rocm", "xpu")

@@ -32,6 +32,11 @@ class SourceOrder:
     """The build's own index, and the find-links locations."""
     index: Index
 
+    @property
+    def of_vendor(self) -> tuple[Source, ...]:
+        """The own ones, without an index that is merely the user's."""
+        return tuple(source for source in self.own if source.publisher or source.flat)
+
     def of(self, project: str) -> list[Source]:
         if is_vendor_index_only(project, self.build):
             return list(self.own)
