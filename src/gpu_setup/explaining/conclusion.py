@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpu_setup import text
 from gpu_setup.doctor import pasting
 from gpu_setup.environment.inventory import Inventory
-from gpu_setup.imports.failure import Owners, lacked_in
+from gpu_setup.imports.failure import Owners, lacks_in
 from gpu_setup.inputs.options import Options
 from gpu_setup.logs import secrets
 from gpu_setup.logs.failure import Failure
@@ -25,7 +25,7 @@ def in_other_python(explanation: Finding, failure: Failure, prefix: str, here: I
     fix = f"Start it with this environment's Python: {text.command([str(environment.executable)])}\n"
     fix += f"Or examine that one, by giving doctor: {text.command(['--python', prefix])}"
     there = pasting.with_flags(replace(explanation, fixable=False), Options(python=prefix))
-    module, name = lacked_in(failure.text) or ("", "")
+    module, name = next(lacks_in(failure.text), ("", ""))
     is_whole_cause = module and not name and "." not in module and Owners(here).of(module)
     return [Finding("other-python", "error", message, fix=fix), *([] if is_whole_cause else [there])]
 

@@ -11,7 +11,7 @@ from gpu_setup.doctor import import_findings
 from gpu_setup.environment.inventory import Inventory
 from gpu_setup.explaining.origin import PROGRAM, Origin, is_pythons, module_of, package_of
 from gpu_setup.imports import children
-from gpu_setup.imports.failure import Missing, Owners, lacked_in
+from gpu_setup.imports.failure import Missing, Owners, lacks_in
 from gpu_setup.imports.statements import Statement
 from gpu_setup.logs.failure import Failure
 from gpu_setup.model import Finding
@@ -33,7 +33,7 @@ def _provider_by_name(module: str, name: str) -> str | None:
 def missing_in(failure: Failure, origin: Origin, owners: Owners | None) -> Missing | None:
     """The first error's."""
     for raised in reversed(failure.chain):
-        if lacked := lacked_in(raised.message):
+        if lacked := next(lacks_in(raised.message), None):
             module, name = lacked
             provider = owners.of(module) if owners else _provider_by_name(module, name)
             others = (package for package in origin.callers if package != provider or not name)

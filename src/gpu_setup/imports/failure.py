@@ -133,19 +133,19 @@ def _packages_in(raised: Raised, owners: Owners) -> list[str]:
     return list(dict.fromkeys(filter(None, map(owners.of, reversed(raised.modules)))))
 
 
-def lacked_in(message: str) -> tuple[str, str] | None:
-    """The module that an error says is missing, or that lacks a name; and that name."""
-    found = next(filter(None, (pattern.search(message) for pattern in _LACKS)), None)
-    if found:
-        return found["module"], found["name"]
-    found = re.search(r"`np\.(\w+)` was removed in the NumPy", message)
-    return ("numpy", found[1]) if found else None
+def lacks_in(message: str) -> Iterator[tuple[str, str]]:
+    """Each module that an error says is missing, or that lacks a name; and that name."""
+    for pattern in _LACKS:
+        if found := pattern.search(message):
+            yield found["module"], found["name"]
+    if found := re.search(r"`np\.(\w+)` was removed in the NumPy", message):
+        yield "numpy", found[1]
 
 
 def _missing(chain: Sequence[Raised], package: str, owners: Owners) -> Iterator[Missing]:
     """The whole chain is read, since lazy packages and fallbacks wrap the error that has the name."""
     for raised in reversed(chain):
-        if lacked := lacked_in(raised.message):
+        for lacked in lacks_in(raised.message):
             provider, packages = owners.of(lacked[0]), _packages_in(raised, owners)
             # An AttributeError may be raised by the provider's own __getattr__.
             needer = next((name for name in packages if name != provider or raised.kind != "AttributeError"), package)
